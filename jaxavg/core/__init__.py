@@ -1,0 +1,1 @@
+"""The triangular factor and its rank rule, candidate sets, criteria and `Fit`."""

@@ -1,0 +1,183 @@
+"""Least-squares fits of a list of candidate models, from the factor."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxavg.core.derived import Traced, derived
+from jaxavg.core.factor import Factor, factorise
+from jaxavg.core.fit import Fit
+from jaxavg.core.leverage import leverage, loo_residuals
+from jaxavg.core.linalg import eps, poison
+from jaxavg.core.models import Models, model_matrix
+from jaxavg.core.problem import Problem
+from jaxavg.core.status import Status, failure, first_failure
+
+_BLOCK = 2**20  # numbers in the working arrays of one block of models
+
+
+class Candidates(Traced, ABC):
+    """m candidate models. A user's penalty function reads `k`, `rss`, `n` and `sigma2`."""
+
+    def __init__(self, problem: Problem, models: np.ndarray) -> None:
+        self.problem, self.models, self.n = problem, models, problem.n
+
+    @property
+    @abstractmethod
+    def k(self) -> Array:
+        """(m,) ranks, intercept included."""
+
+    @property
+    @abstractmethod
+    def lost(self) -> Array:
+        """(m, p) each model's residuals less the full model's, in the factor's basis."""
+
+    @property
+    @abstractmethod
+    def leverage(self) -> Array:
+        """(n, m) hat values."""
+
+    @property
+    @abstractmethod
+    def loo(self) -> Array:
+        """(n, m) leave-one-out residuals."""
+
+    @property
+    @abstractmethod
+    def same_span(self) -> Array:
+        """(m, m) whether two models span the same space."""
+
+    @abstractmethod
+    def coef(self, weights: Array) -> Array:
+        """(p,) the weighted sum of the models' coefficients."""
+
+    @property
+    def excess(self) -> Array:
+        """(m,) each model's RSS less the full model's."""
+        return jnp.sum(self.lost**2, axis=1)
+
+    @derived
+    def rss(self) -> Array:
+        """(m,) residual sums of squares. Exact fits tie, so rounding noise never ranks them."""
+        return jnp.maximum(self.problem.factor.rss + self.excess, self.problem.floor)
+
+    @property
+    def sigma2(self) -> Array:
+        """The full model's estimate of the error variance, and NaN where there is none."""
+        return self.problem.sigma2 * poison(self.problem.rank < self.n)
+
+    @derived
+    def deviance(self) -> Array:
+        """(m,) -2 log-likelihood, up to a constant."""
+        return self.n * jnp.log(self.rss / self.n)
+
+    @derived
+    def fittable(self) -> Array:
+        """(m,) the models with rank below n, less repeats of an earlier row."""
+        first = np.unique(self.models, axis=0, return_index=True)[1]
+        return (self.k < self.n) & np.isin(np.arange(len(self.models)), first)
+
+    @derived
+    def valid(self) -> Array:
+        """(m,) the fittable models, less exact fits that are larger than another."""
+        exact = self.rss <= self.problem.floor
+        smallest = jnp.min(jnp.where(exact, self.k, np.inf))
+        return self.fittable & ~(exact & (self.k > smallest))
+
+    def average(self, weights: Array, criterion: Array, allowed: Array, *statuses: Any) -> Fit:
+        """The fit with these weights, which fails if no model was `allowed`."""
+        status = first_failure(failure(~jnp.any(allowed), Status.NO_CANDIDATE), *statuses)
+        coef = self.coef(weights)
+        return Fit(coef, criterion=criterion, models=self.models, weights=weights, status=status)
+
+
+class Nested(Candidates):
+    """Leading runs of columns. The factor of the full model holds them all."""
+
+    @derived
+    def k(self) -> Array:
+        return self.models * 1.0 @ self.problem.factor.active + self.problem.spec.intercept
+
+    @property
+    def lost(self) -> Array:
+        return ~self.models * self.problem.factor.z
+
+    @property
+    def excess(self) -> Array:
+        return self.problem.factor.z**2 @ (~self.models.T * 1.0)
+
+    @property
+    def leverage(self) -> Array:
+        return leverage(self.problem, self.problem.factor.inverse, self.models)
+
+    @derived
+    def loo(self) -> Array:
+        factor = self.problem.factor
+        return loo_residuals(self.problem, factor.inverse, self.models, factor.z)
+
+    @property
+    def same_span(self) -> Array:
+        return self.k[:, None] == self.k
+
+    def coef(self, weights: Array) -> Array:
+        factor = self.problem.factor
+        return factor.inverse @ (factor.z * (weights @ (self.models * 1.0)))
+
+
+class Listed(Candidates):
+    """Any models. Each is factored from the columns of the full factor, whatever n is."""
+
+    def _map(self, f: Any, over: Any, rows: int) -> Any:
+        return lax.map(f, over, batch_size=max(1, _BLOCK // max(1, rows * self.problem.spec.p)))
+
+    @derived
+    def factors(self) -> Factor:
+        full = self.problem.factor
+        return self._map(lambda model: factorise(full.r * model, full.z), self.models, len(full.r))
+
+    @derived
+    def coefs(self) -> Array:
+        return jnp.einsum("mij,mj->mi", self.factors.inverse, self.factors.z)
+
+    @derived
+    def k(self) -> Array:
+        return jnp.sum(self.factors.active * 1.0, axis=1) + self.problem.spec.intercept
+
+    @derived
+    def lost(self) -> Array:
+        return self.problem.factor.z - self.coefs @ self.problem.factor.r.T
+
+    @property
+    def leverage(self) -> Array:
+        def column(f: Factor) -> Array:
+            return leverage(self.problem, f.inverse, f.active[None])[:, 0]
+
+        return self._map(column, self.factors, len(self.problem.y)).T
+
+    @derived
+    def loo(self) -> Array:
+        def column(f: Factor) -> Array:
+            return loo_residuals(self.problem, f.inverse, f.active[None], f.z)[:, 0]
+
+        return self._map(column, self.factors, len(self.problem.y)).T
+
+    @property
+    def same_span(self) -> Array:
+        # Two spaces are the same if a generic vector has the same projection on both.
+        probe = np.random.default_rng(0).standard_normal(self.problem.spec.p)
+        bases = lax.stop_gradient(self.problem.factor.r @ self.factors.inverse)
+        image = jnp.einsum("mij,mj->mi", bases, probe @ bases)
+        close = jnp.sum((image[:, None] - image) ** 2, axis=-1) <= 100 * eps()
+        return close & (self.k[:, None] == self.k)
+
+    def coef(self, weights: Array) -> Array:
+        return weights @ self.coefs
+
+
+def fit_candidates(problem: Problem, models: Models) -> Candidates:
+    """Fit the candidates that `models` names."""
+    kind = Nested if models == "nested" else Listed
+    return kind(problem, model_matrix(models, problem.spec))

@@ -1,0 +1,28 @@
+"""Information criteria, and the rule for ties."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxavg.core.linalg import divide, eps
+
+INFORMATION = ("aic", "aicc", "bic")
+
+
+def information(criterion: str, deviance: Any, k: Any, n: Any) -> Array:
+    """AIC, AICc or BIC, from -2 log-likelihood (n ln(RSS/n) for least squares) and the rank."""
+    if criterion == "bic":
+        return deviance + k * jnp.log(n)
+    if criterion == "aic":
+        return deviance + 2 * k
+    room = n - k - 2
+    return jnp.where(
+        room > 0, deviance + 2 * k + divide(2 * (k + 1) * (k + 2), room, room > 0), np.inf
+    )
+
+
+def tie_tolerance() -> float:
+    """Two sums of squares tie if they differ by less than this share."""
+    return eps() ** 0.75

@@ -1,0 +1,32 @@
+"""Cached properties that are safe to read for the first time inside a `lax` loop."""
+
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import Any, TypeVar
+
+from jax.extend import core
+
+T = TypeVar("T")
+
+
+class Traced:
+    """An object that lives within one trace, and remembers which."""
+
+    _trace: Any
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        self = super().__new__(cls)
+        with core.take_current_trace() as trace:
+            vars(self)["_trace"] = trace
+        return self
+
+
+def derived(method: Callable[[Any], T]) -> cached_property[T]:
+    """A cached property computed in its owner's trace, so that a loop's tracers never leak."""
+
+    @wraps(method)
+    def compute(self: Traced) -> T:
+        with core.set_current_trace(self._trace):
+            return method(self)
+
+    return cached_property(compute)

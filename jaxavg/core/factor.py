@@ -1,0 +1,114 @@
+"""Least squares on one triangular factor, under the rank rule of R's `lm`.
+
+A column that is a combination of earlier ones is *aliased*: it takes no row of the factor, gets
+coefficient 0 and does not count in the rank.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxavg.core.linalg import cholesky, divide, eps, invert_upper, lapack, restrict, when
+
+_BLOCK = 2048  # rows per QR call: they stay in cache
+
+
+class Factor(NamedTuple):
+    """X = Q r and y = Q z + e, where Q = X inverse is orthonormal apart from its zero columns.
+
+    The parts that come from X alone are apart from those that need y, so that vmap over several
+    responses computes them once.
+    """
+
+    r: Array  # (p, p) upper triangle with a zero row for each aliased column
+    inverse: Array  # (p, p), zero in the rows and columns of aliased columns
+    active: Array  # (p,) the columns that are not aliased
+    z: Array  # (p,)
+    rss: Array  # () of the model with every column
+
+    @property
+    def coef(self) -> Array:
+        return self.inverse @ self.z
+
+
+def rank_tolerance() -> float:
+    """The share of its norm that a column must keep, after the earlier ones, to count."""
+    return max(1e-7, 256 * eps())
+
+
+def factorise(X: Array, y: Array) -> Factor:
+    """Factor X (n, p) and project y (n,) on it, as accurately as a QR solve."""
+    r, inverse = triangle(X)
+    z = (y @ X) @ inverse
+    # One correction takes the semi-normal equations to the accuracy of the triangle.
+    residuals = y - X @ (inverse @ z)
+    correction = (residuals @ X) @ inverse
+    residuals -= X @ (inverse @ correction)
+    return Factor(r, inverse, jnp.diagonal(r) != 0, z + correction, residuals @ residuals)
+
+
+def _invert(r: Array) -> Array:
+    active = jnp.diagonal(r) != 0
+    return invert_upper(restrict(r, active)) * active
+
+
+@jax.custom_jvp
+def triangle(X: Array) -> tuple[Array, Array]:
+    """`r` and `inverse` of X: by Cholesky if X proves well conditioned, else by QR."""
+    if X.shape[1] == 0:
+        return jnp.zeros((0, 0)), jnp.zeros((0, 0))
+    gram = X.T @ X
+    squares = jnp.diagonal(gram)
+    r = cholesky(restrict(gram, squares > 0)) * (squares > 0)
+    inverse = _invert(r)
+    # Cholesky's error is the rounding unit times the largest variance inflation factor.
+    inflation = squares * jnp.sum(inverse**2, axis=1)
+    accurate = jnp.all(inflation < eps() ** -0.3)
+
+    def by_qr() -> tuple[Array, Array]:
+        r = _orthogonalise(_compress(X))
+        return r, _invert(r)
+
+    return when(~accurate, by_qr, (r, inverse))
+
+
+@triangle.defjvp
+def _triangle_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    (X,), (dX,) = primals, tangents
+    r, inverse = triangle(X)
+    moved = (X @ inverse).T @ dX
+    turn = jnp.tril(moved @ inverse, -1)
+    dr = moved - (turn - turn.T) @ r
+    return (r, inverse), (dr, -inverse @ dr @ inverse)
+
+
+def _compress(X: Array) -> Array:
+    """At most p rows with the inner products of X."""
+    n, p = X.shape
+    qr = lapack(lambda A: jnp.linalg.qr(A, mode="r"))
+    block = max(_BLOCK, 4 * p)
+    if n <= block:
+        return qr(X)
+
+    def absorb(i: Array, r: Array) -> Array:
+        return qr(jnp.concatenate([r, lax.dynamic_slice_in_dim(X, i * block, block)]))
+
+    first = qr(jnp.concatenate([jnp.zeros((p, p)), X[n - n % block :]]))
+    return lax.fori_loop(0, n // block, absorb, first)
+
+
+def _orthogonalise(A: Array) -> Array:
+    """The triangle of modified Gram-Schmidt, skipping aliased columns as they are met."""
+    least = rank_tolerance() ** 2 * jnp.sum(A**2, axis=0)
+    columns = np.arange(A.shape[1])
+
+    def step(rest: Array, j: Array) -> tuple[Array, Array]:
+        square = rest[:, j] @ rest[:, j]
+        q = divide(rest[:, j], jnp.sqrt(square), square > least[j])
+        row = jnp.where(columns >= j, q @ rest, 0)
+        return rest - q[:, None] * row, row
+
+    return lax.scan(step, A, columns)[1]

@@ -1,0 +1,35 @@
+"""Leverage and leave-one-out residuals, for a chain of nested models that share a basis."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxavg.core.factor import rank_tolerance
+from jaxavg.core.linalg import divide, eps
+from jaxavg.core.problem import Problem
+
+
+def leverage(problem: Problem, inverse: Array, chain: Any) -> Array:
+    """(n, m) the hat values of the models `chain` (m, p), whose basis is Xc inverse."""
+    constant = problem.weigh(problem.ones) ** 2 / problem.total * problem.spec.intercept
+    return constant[:, None] + (problem.Xc @ inverse) ** 2 @ (chain.T * 1.0)
+
+
+def loo_residuals(problem: Problem, inverse: Array, chain: Any, z: Array) -> Array:
+    """(n, m) what refitting without each row, under the rank rule, would leave in that row."""
+    basis, effects = problem.Xc @ inverse, z[:, None] * chain.T
+    residuals = problem.yc[:, None] - basis @ effects
+    slack = 1 - leverage(problem, inverse, chain)
+    regular = slack > max(1e-10, 100 * eps())
+    loo = residuals * divide(1, slack, regular)
+    if problem.known is not None or problem.spec.p == 0:  # Gaussian rows never have leverage 1
+        return loo
+    # Without a row of leverage 1 the columns obey X v = 0, and the last one involved is aliased.
+    v = basis @ inverse.T
+    size = lax.stop_gradient(jnp.abs(v) * jnp.linalg.norm(problem.Xc, axis=0))
+    involved = size > rank_tolerance() * jnp.max(size, axis=1, keepdims=True)
+    columns = np.arange(problem.spec.p)
+    last = columns == jnp.max(jnp.where(involved, columns, -1), axis=1, keepdims=True)
+    return jnp.where(regular, loo, divide(1, v, last) @ (inverse @ effects))

@@ -1,0 +1,72 @@
+"""The `models` argument: which columns each candidate holds."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxavg.core.spec import Spec
+
+# "nested", "all", a matrix of zeros and ones, or (for `regress`) lists of term names.
+Models = Any
+
+
+def freeze(models: Models) -> Models:
+    """Check `models` and make it hashable."""
+    if isinstance(models, str):
+        if models not in ("nested", "all"):
+            raise ValueError(f"models must be 'nested', 'all' or a matrix, not {models!r}.")
+        return models
+    try:
+        rows = np.asarray(models).tolist() if hasattr(models, "shape") else list(models)
+        frozen = tuple(tuple(row) for row in rows if not isinstance(row, str))
+    except TypeError:
+        rows, frozen = [], ()
+    if not frozen or len(frozen) != len(rows):
+        raise ValueError(
+            "models must be 'nested', 'all' or a concrete matrix with a row per model."
+        )
+    if names_terms(frozen):
+        return frozen
+    for i, row in enumerate(frozen):
+        if len(row) != len(frozen[0]):
+            raise ValueError(f"Row {i} of models has {len(row)} entries, unlike row 0.")
+        for j, entry in enumerate(row):
+            if entry not in (0, 1):
+                raise ValueError(f"models holds {entry!r} in row {i}, column {j}: use 0 or 1.")
+    return tuple(tuple(map(int, row)) for row in frozen)
+
+
+def names_terms(models: Models) -> bool:
+    """Whether frozen `models` lists term names, which only a formula can resolve."""
+    return not isinstance(models, str) and all(isinstance(x, str) for row in models for x in row)
+
+
+def model_matrix(models: Models, spec: Spec) -> np.ndarray:
+    """(m, p) booleans in factor order, with the kept columns in every row."""
+    terms = len(spec.terms)
+    if models == "nested":
+        return spec.term_of < np.arange(terms + 1)[:, None]
+    if models == "all":
+        bits = np.arange(2**terms)[:, None] >> np.maximum(spec.term_of, 0) & 1
+        return (bits == 1) | (spec.term_of < 0)
+    if names_terms(models) and any(models):
+        raise ValueError("models lists term names: use `regress`, or a matrix of zeros and ones.")
+    matrix = np.array(models, dtype=bool)
+    if matrix.shape[1] != spec.p:
+        raise ValueError(
+            f"models has {matrix.shape[1]} columns, but X has {spec.p}. "
+            "Give it one per column of X, and none for the intercept."
+        )
+    for term in spec.terms:
+        split = np.flatnonzero(matrix[:, term].any(axis=1) != matrix[:, term].all(axis=1))
+        if len(split):
+            raise ValueError(
+                f"Row {split[0]} of models splits the group of columns {list(term)}: "
+                "take all of them or none."
+            )
+    return spec.arrange(matrix) | (spec.term_of < 0)
+
+
+def preference(matrix: np.ndarray) -> np.ndarray:
+    """(m,) each model's place in a tie: fewer columns first, then earlier columns."""
+    return np.argsort(np.lexsort([*~matrix.T[::-1], matrix.sum(axis=1)]))

@@ -1,0 +1,76 @@
+"""The static description of a regression: intercept, kept columns, groups and family."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxavg.core.pytree import require_choice
+
+FAMILIES = ("gaussian", "binomial", "poisson")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Estimators see columns in *factor order*: the kept ones, then each free term's in a run."""
+
+    p: int
+    intercept: bool
+    kept: tuple[int, ...]
+    terms: tuple[tuple[int, ...], ...]  # the columns of each term that may enter or leave
+    grouped: bool  # whether the user gave groups
+    family: str
+
+    @classmethod
+    def build(
+        cls,
+        p: int,
+        intercept: bool = True,
+        keep: Any = (),
+        groups: Any = None,
+        family: str = "gaussian",
+    ) -> "Spec":
+        require_choice("family", family, FAMILIES)
+        labels = range(p) if groups is None else _as_list(groups)
+        if len(labels) != p:
+            raise ValueError(f"groups has {len(labels)} labels, but X has {p} columns.")
+        keep = _as_list(keep)
+        for j in keep:
+            if isinstance(j, bool) or not isinstance(j, int | np.integer) or not -p <= j < p:
+                raise ValueError(f"keep takes column indices from 0 to {p - 1}, but holds {j!r}.")
+        terms: dict[Any, list[int]] = {}
+        for j, label in enumerate(labels):
+            terms.setdefault(label, []).append(j)
+        kept = sorted(j for label in {labels[j] for j in keep} for j in terms.pop(label))
+        free = tuple(map(tuple, terms.values()))
+        return cls(p, bool(intercept), tuple(kept), free, groups is not None, family)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """(p,) the user's index of each column in factor order."""
+        return np.array([*self.kept, *(j for term in self.terms for j in term)], dtype=int)
+
+    @cached_property
+    def term_of(self) -> np.ndarray:
+        """(p,) the term of each column in factor order, and -1 for kept columns."""
+        sizes = [len(self.kept), *map(len, self.terms)]
+        return np.repeat(np.arange(-1, len(self.terms)), sizes)
+
+    @property
+    def reorders(self) -> bool:
+        return bool(np.any(self.order != np.arange(self.p)))
+
+    def arrange(self, array: Any) -> Any:
+        """Put the last axis, in the user's order, into factor order."""
+        return array[..., self.order] if self.reorders else array
+
+    def restore(self, array: Any) -> Any:
+        """Put the last axis, in factor order, back into the user's order."""
+        return array[..., np.argsort(self.order)] if self.reorders else array
+
+
+def _as_list(values: Any) -> list:
+    values = values.tolist() if hasattr(values, "tolist") else values
+    return list(values) if isinstance(values, Iterable) else [values]

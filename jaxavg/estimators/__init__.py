@@ -1,0 +1,1 @@
+"""One estimator a file, each written once for one data set."""

@@ -1,0 +1,133 @@
+"""What an estimator declares, and how its estimate becomes a full `Fit`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxavg.core.fit import Fit
+from jaxavg.core.linalg import divide, eps, poison
+from jaxavg.core.models import Models, freeze
+from jaxavg.core.problem import Problem
+from jaxavg.core.pytree import parameters, static
+from jaxavg.core.status import Status, failure, first_failure
+
+
+class Estimator(ABC):
+    """A rule from one `Problem` to a `Fit`. Batching happens outside."""
+
+    @abstractmethod
+    def estimate(self, problem: Problem) -> Fit:
+        """`coef` and whatever else is particular to the estimator, in factor order."""
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether it looks at single rows, so that rotated ones will not do."""
+        return False
+
+    @property
+    def smoothness(self) -> int:
+        """How many derivatives of its risk may be taken through the draws.
+
+        0 if the fit can jump as the data move, 1 if it is continuous with kinks, 2 if smooth.
+        """
+        return 0
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        return ("gaussian",)
+
+    def remarks(self, fit: Fit, names: Sequence[str] | None = None) -> list[str]:
+        """Warnings about a concrete, certified fit. `names` label the columns."""
+        return []
+
+
+@parameters
+class OverModels(Estimator):
+    """An estimator that weighs or chooses among candidate models."""
+
+    models: Models = static()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "models", freeze(self.models))
+
+
+@dataclass(frozen=True)
+class Continuous:
+    """A function that its author declared continuous."""
+
+    function: Callable
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def continuous(function: Callable) -> Continuous:
+    """Declare that your estimator, metric or penalty never jumps as the data move.
+
+    Derivatives of risk then go through the draws, which is less noisy and needs no `log_prob`.
+    They are wrong if the declaration is.
+    """
+    return Continuous(function)
+
+
+def run(estimator: Estimator, problem: Problem) -> Fit:
+    """Apply `estimator`, and fill in what every fit has, in the user's column order."""
+    spec = problem.spec
+    if spec.family not in estimator.families:
+        raise ValueError(
+            f"{type(estimator).__name__} does not fit family={spec.family!r}. "
+            "Use OLS, Select, Smoothed, Stepwise or KLMA."
+        )
+    fit = estimator.estimate(problem)
+    status = first_failure(
+        failure(~problem.finite, Status.NOT_FINITE),
+        fit.status,
+        failure(~jnp.isfinite(jnp.sum(fit.coef)), Status.BAD_RESULT),
+    )
+    spoil = poison(status == 0)
+    coef = fit.coef * spoil
+    if fit.intercept is None:
+        intercept = problem.y_mean - problem.x_mean @ coef
+    else:
+        intercept = fit.intercept * spoil
+    models = (fit.coef != 0)[None] if fit.models is None else fit.models
+    weights = (jnp.ones(1) if fit.weights is None else fit.weights) * spoil
+    inclusion = weights @ (models * 1.0) if fit.inclusion is None else fit.inclusion * spoil
+    fitted = problem.X @ coef + problem.ones * intercept
+    r2, explained = _shares(problem, fitted)
+    return replace(
+        fit,
+        coef=spec.restore(coef),
+        intercept=intercept,
+        fitted=fitted,
+        residuals=problem.y - fitted,
+        r2=r2,
+        explained=explained,
+        criterion=None if fit.criterion is None else fit.criterion * spoil,
+        models=spec.restore(models),
+        weights=weights,
+        inclusion=spec.restore(inclusion),
+        path=fit.path and fit.path._replace(coef=spec.restore(fit.path.coef) * spoil),
+        status=status,
+        family=spec.family,
+    )
+
+
+def _shares(problem: Problem, fitted: Array) -> tuple[Array, Array]:
+    """`r2` and `explained`. For a constant y they are 1 if it is fitted exactly, and 0 if not."""
+
+    def squares(a: Array) -> Array:
+        return jnp.sum(problem.weigh(a) ** 2)
+
+    level = problem.ones * problem.mean(problem.y)
+    tss, rss = squares(problem.y - level), squares(problem.y - fitted)
+    noise = (8 * eps()) ** 2 * squares(problem.y)
+    varies = tss > noise
+    exact = ~varies & (rss <= noise)
+    return divide(tss - rss, tss, varies) + exact, divide(
+        squares(fitted - level), tss, varies
+    ) + exact

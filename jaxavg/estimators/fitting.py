@@ -1,0 +1,79 @@
+"""`fit`: arrays in, pytree out."""
+
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+from jax import Array
+
+from jaxavg.core.fit import Fit
+from jaxavg.core.inputs import as_data, check_values
+from jaxavg.core.problem import Problem
+from jaxavg.core.pytree import is_traced
+from jaxavg.core.spec import Spec
+from jaxavg.core.status import FitError, Status
+from jaxavg.estimators.base import Estimator, run
+from jaxavg.estimators.custom import as_estimator
+
+
+def fit(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    keep: Any = (),
+    groups: Any = None,
+    sample_weight: Any = None,
+    family: str = "gaussian",
+) -> Fit:
+    """Fit `estimator` to X (n, p) and y (n,). Works under jit, vmap, grad and jacfwd.
+
+    Args:
+        estimator: one of jaxavg's, or a JAX function of (X, y) that returns a `Fit` or `coef`.
+        intercept: whether every model has an unpenalised intercept.
+        keep: indices of columns that are in every model and never penalised.
+        groups: a label per column. Columns that share one enter and leave together.
+        sample_weight: (n,) weights on the squared residuals. A row of weight 0 does not count.
+        family: "gaussian", "binomial" or "poisson".
+
+    Raises:
+        ValueError: on bad input or a failed solve. Under a transformation only wrong shapes
+            raise; the rest give `ok == False` and NaN coefficients.
+
+    >>> import jaxavg as ja
+    >>> ja.fit(ja.OLS(), [0, 1, 2, 3], [1, 3, 5, 7]).coef.round(6).tolist()
+    [2.0]
+    """
+    X, y, weight = as_data(X, y, sample_weight)
+    spec = Spec.build(X.shape[1], intercept, keep, groups, family)
+    return fit_arrays(as_estimator(estimator), spec, X, y, weight)
+
+
+def fit_arrays(
+    estimator: Estimator,
+    spec: Spec,
+    X: Any,
+    y: Any,
+    weight: Any,
+    names: Sequence[str] | None = None,
+) -> Fit:
+    """`fit` on checked shapes. Warnings call the columns by `names`."""
+    result = _compiled(estimator, spec, X, y, weight)
+    if is_traced(result.coef):
+        return result
+    status = Status(int(result.status))
+    if status:
+        check_values(X, y, weight)
+        raise FitError(status.message)
+    for remark in estimator.remarks(result, names):
+        warnings.warn(remark, stacklevel=3)
+    return result
+
+
+@partial(jax.jit, static_argnums=1)
+@jax.default_matmul_precision("highest")
+def _compiled(estimator: Estimator, spec: Spec, X: Array, y: Array, weight: Array | None) -> Fit:
+    return run(estimator, Problem.from_rows(spec, X, y, weight))

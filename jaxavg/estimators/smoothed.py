@@ -1,0 +1,44 @@
+"""Smoothed information-criterion weights."""
+
+from dataclasses import KW_ONLY
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxavg.core.candidates import fit_candidates
+from jaxavg.core.criteria import INFORMATION, information
+from jaxavg.core.fit import Fit
+from jaxavg.core.problem import Problem
+from jaxavg.core.pytree import parameters, require_choice
+from jaxavg.estimators.base import OverModels
+
+
+@parameters
+class Smoothed(OverModels):
+    """Weights proportional to exp(-IC / 2). `criterion` in the fit is the smallest IC.
+
+    Buckland, Burnham and Augustin (1997), "Model selection: an integral part of inference".
+
+    Args:
+        models: "nested", "all", or a matrix of zeros and ones with a row per model.
+        criterion: "aic", "aicc" or "bic".
+    """
+
+    _: KW_ONLY
+    criterion: str = "aic"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("criterion", self.criterion, INFORMATION)
+
+    @property
+    def smoothness(self) -> int:
+        return 2
+
+    def estimate(self, problem: Problem) -> Fit:
+        candidates = fit_candidates(problem, self.models)
+        scores = information(self.criterion, candidates.deviance, candidates.k, problem.n)
+        scores = jnp.where(candidates.valid, scores, np.inf)
+        best = jnp.min(scores)
+        odds = jnp.exp((best - scores) / 2)
+        return candidates.average(odds / jnp.sum(odds), best, best < np.inf)

@@ -1,0 +1,16 @@
+"""The error variance that Mallows' criterion needs."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxavg.core.problem import Problem
+from jaxavg.core.status import Status, failure
+
+
+def error_variance(problem: Problem, sigma2: Any) -> tuple[Array, Array]:
+    """The user's `sigma2` or else the full model's, and a status."""
+    if sigma2 is None:
+        return problem.sigma2, failure(problem.rank >= problem.n, Status.NO_VARIANCE)
+    return sigma2, failure(~(jnp.isfinite(sigma2) & (sigma2 >= 0)), Status.BAD_PARAMETER)

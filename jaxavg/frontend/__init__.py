@@ -1,0 +1,1 @@
+"""Formulas, tables, plots and the scikit-learn adapter."""

@@ -1,0 +1,1 @@
+"""Data-generating processes, metrics, risk and its derivative, and the chunked engine."""

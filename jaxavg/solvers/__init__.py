@@ -1,0 +1,1 @@
+"""Isotonic regression and quadratic programs. The only importer of jaxopt."""

@@ -1,0 +1,1 @@
+"""The published studies and the command line."""

@@ -1,0 +1,1 @@
+"""Benchmark rows, one module a topic. Each imports what it needs inside its rows."""

@@ -1,0 +1,78 @@
+"""What a benchmark row is, and how it is timed."""
+
+import json
+import resource
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+ROWS: dict[str, Callable[[], "Race"]] = {}
+
+
+class Timed(NamedTuple):
+    """An answer from a runner that times itself: R, or a loop scaled from fewer replications."""
+
+    seconds: float
+    answer: Any
+
+
+@dataclass
+class Race:
+    """One job, done by jaxavg and by each peer. Every runner returns a finished answer."""
+
+    ours: Callable[[], Any]
+    peers: dict[str, Callable[[], Any]] = field(default_factory=dict)
+    agree: Callable[[Any, Any], Any] | None = None  # (ours, a peer's): raises if they differ
+    warm: bool = True  # False for a whole command, which is timed once
+
+
+def row(name: str, **arguments: Any) -> Callable:
+    """Register the decorated function, called with `arguments`, as the row `name`."""
+
+    def register(build: Callable[..., Race]) -> Callable[..., Race]:
+        ROWS[name] = partial(build, **arguments)
+        return build
+
+    return register
+
+
+def rscript(code: str) -> Any:
+    """Run R code that ends by printing JSON."""
+    result = subprocess.run(["Rscript", "-e", code], stdout=subprocess.PIPE, check=True)
+    return json.loads(result.stdout)
+
+
+def once(run: Callable[[], Any]) -> Timed:
+    start = time.perf_counter()
+    answer = run()
+    return answer if isinstance(answer, Timed) else Timed(time.perf_counter() - start, answer)
+
+
+def typical(run: Callable[[], Any]) -> Timed:
+    """The median of as many runs as start within a second."""
+    deadline, runs = time.perf_counter() + 1, []
+    while not runs or time.perf_counter() < deadline:
+        seconds, answer = once(run)
+        runs.append(seconds)
+    return Timed(statistics.median(runs), answer)
+
+
+def measure(name: str) -> dict[str, Any]:
+    """Time one row. Call it in a fresh process, so that the first call and memory are its own."""
+    race = ROWS[name]()
+    first = once(race.ours)
+    ours = typical(race.ours) if race.warm else first
+    peak = max(
+        resource.getrusage(who).ru_maxrss
+        for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    )
+    peers = {}
+    for label, run in race.peers.items():
+        peers[label], answer = typical(run)
+        if race.agree:
+            race.agree(ours.answer, answer)
+    return {"first": first.seconds, "warm": ours.seconds, "peak": peak / 2**20, "peers": peers}

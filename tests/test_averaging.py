@@ -1,0 +1,172 @@
+"""OLS, MMA, JMA, Averaged, Smoothed and Select against independent references."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import reference as ref
+import statsmodels.api as sm
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxavg as ja
+
+MATRIX = np.array(
+    [[1, 0, 0, 0, 0, 0], [0, 1, 1, 0, 0, 0], [1, 1, 0, 0, 1, 0], [1, 0, 1, 1, 0, 1], [1] * 6], bool
+)
+seeds = st.integers(0, 10**6)
+
+
+def with_intercept(fit):
+    return np.r_[fit.intercept, fit.coef]
+
+
+def test_ols_matches_statsmodels_with_weights():
+    X, y = ref.wage1()
+    weight = np.random.default_rng(0).uniform(0.2, 3, len(y))
+    fit = ja.fit(ja.OLS(), X, y, sample_weight=weight)
+    expected = sm.WLS(y, sm.add_constant(X), weight).fit()
+    assert_allclose(with_intercept(fit), expected.params, rtol=1e-9)
+    assert_allclose([fit.r2, fit.explained], expected.rsquared)
+    assert_allclose(fit.residuals, expected.resid, atol=1e-10)
+    assert_allclose(fit.predict(X[:3]), expected.fittedvalues[:3])
+
+
+@pytest.mark.parametrize("kind", ["auto", "jaxopt", "robust", "jma"])
+def test_wage1_matches_quadprog(kind):
+    X, y = ref.wage1()
+    n, models = len(y), ref.nested(29)
+    coefs, k, e = ref.candidates(X, y, models)
+    h, full = ref.leverage(X, models), e[:, -1] ** 2 / (n - k[-1])
+    if kind == "jma":
+        estimator, (w, value) = ja.JMA("nested"), ref.quadprog_weights(e / (1 - h))
+    elif kind == "robust":
+        estimator, (w, value) = (
+            ja.MMA("nested", robust=True),
+            ref.quadprog_weights(e, 2 * n * full @ h),
+        )
+    else:
+        estimator, (w, value) = (
+            ja.MMA("nested", solver=kind),
+            ref.quadprog_weights(e, 2 * full.sum() * k),
+        )
+    fit = ja.fit(estimator, X, y)
+    assert np.sum(w > 1e-3) > 2
+    assert_allclose(fit.weights, w, atol=1e-8)
+    assert_allclose(fit.criterion, value / n, rtol=1e-10)
+    assert_allclose(with_intercept(fit), w @ coefs, atol=1e-8)
+    assert_allclose(fit.inclusion, w @ models, atol=1e-8)
+    assert_array_equal(fit.models, models)
+
+
+@pytest.mark.parametrize("models", ["nested", MATRIX], ids=["nested", "matrix"])
+@given(seed=seeds)
+def test_mma_and_jma_match_quadprog_on_random_data(models, seed):
+    X, y = ref.random_data(seed)
+    matrix = ref.nested(6) if isinstance(models, str) else models
+    _, k, e = ref.candidates(X, y, matrix)
+    mallows = ref.quadprog_weights(e, 3 * np.sum(e[:, -1] ** 2) / 53 * k)
+    jackknife = ref.quadprog_weights(e / (1 - ref.leverage(X, matrix)))
+    for estimator, (w, value) in [
+        (ja.MMA(models, penalty=3), mallows),
+        (ja.JMA(models), jackknife),
+    ]:
+        fit = ja.fit(estimator, X, y)
+        assert_allclose(fit.weights, w, atol=1e-7)
+        assert_allclose(fit.criterion, value / 60, rtol=1e-10)
+
+
+@pytest.mark.parametrize("criterion", ["aic", "aicc", "bic"])
+def test_smoothed_and_select_match_the_formulas(criterion):
+    X, y = ref.random_data(1)
+    coefs, k, e = ref.candidates(X, y, ref.nested(6))
+    scores = ref.information(criterion, np.sum(e**2, axis=0), k, 60)
+    odds = np.exp(-scores / 2)
+    smooth = ja.fit(ja.Smoothed("nested", criterion=criterion), X, y)
+    chosen = ja.fit(ja.Select("nested", criterion=criterion), X, y)
+    assert_allclose(with_intercept(smooth), odds @ coefs / odds.sum())
+    assert_allclose(with_intercept(chosen), coefs[scores.argmin()])
+    assert_allclose([smooth.criterion, chosen.criterion], scores.min())
+
+
+def test_select_by_cp_cv_and_size():
+    X, y = ref.random_data(2)
+    _, k, e = ref.candidates(X, y, MATRIX)
+    rss = np.sum(e**2, axis=0)
+    for options, scores in [
+        ({"criterion": "cp"}, rss + 2 * rss[-1] / 53 * k),
+        ({"criterion": "cv"}, np.sum(ref.loo_loop(X, y, MATRIX) ** 2, axis=0)),
+        ({"size": 3}, np.where(MATRIX.sum(axis=1) == 3, rss, np.inf)),
+    ]:
+        fit = ja.fit(ja.Select(MATRIX, **options), X, y)
+        assert_array_equal(fit.weights, np.eye(5)[scores.argmin()])
+        assert_allclose(fit.criterion, scores.min())
+
+
+def test_averaged_takes_a_users_cost_and_infinity_rules_a_model_out():
+    X, y = ref.random_data(3)
+    _, k, e = ref.candidates(X, y, ref.nested(6)[:5], intercept=False)
+    w, value = ref.quadprog_weights(e, np.log(60) * k * np.sum(e**2, axis=0) / 60)
+
+    def cost(c):
+        return jnp.where(c.k <= 4, jnp.log(c.n) * c.k * c.rss / c.n, jnp.inf)
+
+    fit = ja.fit(ja.Averaged("nested", penalty=cost), X, y, intercept=False)
+    assert_allclose(fit.weights, np.r_[w, 0, 0], atol=1e-9)
+    assert_allclose(fit.criterion, value / 60)
+
+
+def test_keep_and_groups_define_the_nested_sequence():
+    X, y = ref.random_data(4)
+    models = np.array([[0, 0, 0, 0, 1, 0], [1, 0, 1, 0, 1, 0], [1, 1, 1, 0, 1, 1], [1] * 6], bool)
+    coefs, k, e = ref.candidates(X, y, models)
+    w, _ = ref.quadprog_weights(e, 2 * 0.7 * k)
+    fit = ja.fit(ja.MMA("nested", sigma2=0.7), X, y, keep=[4], groups=list("abacdb"))
+    assert_array_equal(fit.models, models)
+    assert_allclose(with_intercept(fit), w @ coefs, atol=1e-10)
+
+
+def test_weighted_jma_is_jma_on_scaled_rows_and_ignores_weight_zero():
+    X, y = ref.random_data(5)
+    weight = np.r_[0, 0, np.linspace(0.3, 2, 58)]
+    root = np.sqrt(weight[2:])
+    design = root[:, None] * np.column_stack([np.ones(58), X[2:]])
+    w, value = ref.quadprog_weights(ref.loo_loop(design, root * y[2:], ref.nested(7)[1:], False))
+    fit = ja.fit(ja.JMA("nested"), X, y, sample_weight=weight)
+    assert_allclose(fit.weights, w, atol=1e-9)
+    assert_allclose(fit.criterion, value / 58)
+
+
+def test_a_users_function_gets_centred_data_in_the_users_order():
+    X, y = ref.random_data(6)
+    fit = ja.fit(lambda X, y: jnp.linalg.lstsq(X, y)[0], X, y, keep=[3])
+    assert_allclose(with_intercept(fit), ref.lm(X, y)[0])
+    inner = ja.fit(lambda X, y: ja.fit(ja.MMA("nested"), X, y), X, y, keep=[3])
+    direct = ja.fit(ja.MMA("nested"), X, y)
+    assert_allclose(with_intercept(inner), with_intercept(direct))
+    assert_allclose(inner.inclusion, direct.inclusion)
+
+
+@given(seed=seeds, rank=st.integers(0, 14), power=st.integers(-8, 8))
+def test_simplex_qp_closes_the_gap_at_any_rank_and_scale(seed, rank, power):
+    rng = np.random.default_rng(seed)
+    A = rng.normal(size=(rank, 12))
+    Q, c = A.T @ A * 10.0**power, rng.normal(size=12) * 10.0**power
+    w = np.asarray(ja.simplex_qp(Q, c))
+    gradient = Q @ w + c
+    assert w.min() >= 0
+    assert_allclose(w.sum(), 1)
+    assert gradient @ w - gradient.min() < 1e-11 * 10.0**power
+
+
+@pytest.mark.parametrize(
+    ("Q", "c", "message"),
+    [
+        (-np.eye(2), [0, 0], "semidefinite"),
+        (np.eye(2), [0, np.nan], "c holds nan"),
+        (np.eye(2), [0, 0, 0], r"\(m, m\)"),
+    ],
+)
+def test_simplex_qp_refuses_bad_input(Q, c, message):
+    with pytest.raises(ValueError, match=message):
+        ja.simplex_qp(Q, c)
