@@ -14,6 +14,7 @@ from jaxavg.estimators.mma import MMA
 from jaxavg.estimators.ols import OLS
 from jaxavg.estimators.select import Select
 from jaxavg.estimators.smoothed import Smoothed
+from jaxavg.estimators.stepwise import Stepwise
 from jaxavg.solvers.simplex import simplex_qp
 
 if "JAX_ENABLE_X64" not in os.environ:
@@ -29,6 +30,7 @@ __all__ = [
     "Select",
     "Smoothed",
     "Status",
+    "Stepwise",
     "continuous",
     "fit",
     "simplex_qp",

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxavg.core.spec import Spec
@@ -65,6 +66,13 @@ def model_matrix(models: Models, spec: Spec) -> np.ndarray:
                 "take all of them or none."
             )
     return spec.arrange(matrix) | (spec.term_of < 0)
+
+
+def columns_of(terms: Any, spec: Spec) -> Any:
+    """(..., p) the columns of the models with these (..., t) terms, kept columns included."""
+    xp = np if isinstance(terms, np.ndarray) else jnp
+    always = xp.ones((*terms.shape[:-1], 1), bool)
+    return xp.concatenate([always, terms], axis=-1)[..., spec.term_of + 1]
 
 
 def preference(matrix: np.ndarray) -> np.ndarray:

@@ -1,0 +1,171 @@
+"""Stepwise selection."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import betainc
+
+from jaxavg.core.criteria import information, tie_tolerance
+from jaxavg.core.fit import Fit
+from jaxavg.core.linalg import tiny
+from jaxavg.core.models import columns_of
+from jaxavg.core.neighbours import Neighbours
+from jaxavg.core.problem import Problem
+from jaxavg.core.pytree import parameters, require_choice, require_count, require_scalar
+from jaxavg.core.spec import Spec
+from jaxavg.core.status import Status, failure, first_failure
+from jaxavg.estimators.base import Estimator
+
+
+@parameters
+class Stepwise(Estimator):
+    """Add or drop one term at a time, until no move helps.
+
+    Args:
+        criterion: "aic" or "bic" make the moves of R's `step`. "f" drops the least significant
+            term while its p-value is above `p_remove`, and otherwise adds the most significant
+            while its p-value is below `p_enter`.
+        direction: "both", "forward" or "backward".
+        start: "full" or "empty". Forward selection starts empty. So must any walk when the model
+            with every column has rank n.
+        size: go one way from the start, by RSS, until the model has this many columns, kept ones
+            included. With groups it may end with fewer.
+    """
+
+    _: KW_ONLY
+    criterion: str = "aic"
+    direction: str = "both"
+    start: str = "full"
+    p_enter: float = 0.05
+    p_remove: float = 0.10
+    size: int | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("criterion", self.criterion, ("aic", "bic", "f"))
+        require_choice("direction", self.direction, ("both", "forward", "backward"))
+        require_choice("start", self.start, ("full", "empty"))
+        for name in ("p_enter", "p_remove"):
+            require_scalar(name, getattr(self, name), lambda x: 0 <= x <= 1, "between 0 and 1")
+        if self.size is not None:
+            require_count("size", self.size, 0)
+        if (self.direction, self.start) == ("backward", "empty"):
+            raise ValueError("direction='backward' has nothing to drop: use start='full'.")
+        levels = self.p_enter, self.p_remove
+        if self._tests_both_ways and all(isinstance(x, float) for x in levels):
+            rule = f"at most p_remove ({self.p_remove}), or a term could enter and leave in turn"
+            require_scalar("p_enter", self.p_enter, lambda x: x <= self.p_remove, rule)
+
+    @property
+    def _tests_both_ways(self) -> bool:
+        return (self.criterion, self.direction, self.size) == ("f", "both", None)
+
+    @property
+    def _starts_full(self) -> bool:
+        return self.start == "full" and self.direction != "forward"
+
+    def estimate(self, problem: Problem) -> Fit:
+        spec, n = problem.spec, problem.n
+        if self.size is not None and not len(spec.kept) <= self.size <= spec.p:
+            raise ValueError(
+                f"No model has size={self.size}. Choose from {len(spec.kept)} to {spec.p}."
+            )
+        neighbours = Neighbours(problem, self._width(problem))
+        fixed = lax.stop_gradient(self)
+
+        def choose(terms: Array) -> tuple[Array, Any]:
+            k, deviance = neighbours(terms)
+            move = fixed._move(terms, k, deviance, spec, n) & (k[0] < n)
+            return move, (k[0], deviance[0])
+
+        start = jnp.full(len(spec.terms), self._starts_full)
+        terms, (k, deviance), ended = _walk(choose, start)
+        status = first_failure(
+            failure(~self._in_range(), Status.BAD_PARAMETER),
+            failure(k >= n, Status.NO_CANDIDATE),
+            failure(~ended, Status.NOT_CONVERGED),
+        )
+        if self.size is not None:
+            criterion = n * jnp.exp(deviance / n)
+        else:
+            criterion = information("bic" if self.criterion == "bic" else "aic", deviance, k, n)
+        models = columns_of(terms, spec)[None]
+        return Fit(neighbours.coef(terms), criterion=criterion, models=models, status=status)
+
+    def _in_range(self) -> Array:
+        levels = jnp.array([self.p_enter, self.p_remove])
+        ordered = (levels[0] <= levels[1]) | (not self._tests_both_ways)
+        return jnp.all((levels >= 0) & (levels <= 1)) & ordered
+
+    def _width(self, problem: Problem) -> int:
+        """The most columns that a model on the walk can hold."""
+        spec = problem.spec
+        if self._starts_full:
+            return spec.p
+        if self.size is not None:
+            return self.size
+        # Each term that enters adds to the rank.
+        return len(spec.kept) + sum(sorted(map(len, spec.terms))[-len(problem.y) :])
+
+    def _move(self, terms: Array, k: Array, deviance: Array, spec: Spec, n: Any) -> Array:
+        """(t,) flags the term to add or drop, if any."""
+        drops = terms & (self.direction != "forward")
+        adds = ~terms & (self.direction != "backward") & (k[1:] < n)
+        tie = tie_tolerance() * n
+        if self.size is not None:
+            widths = np.array([len(term) for term in spec.terms])
+            room = self.size - len(spec.kept) - jnp.sum(terms * widths)
+            allowed = drops & (room < 0) if self._starts_full else adds & (widths <= room)
+            return _least(deviance[1:], allowed, terms, tie)
+        adds &= k[1:] > k[0]
+        if self.criterion == "f":
+            log_p = _log_p_values(k, deviance, n)
+            drops &= log_p > jnp.log(self.p_remove)
+            adds &= (log_p < jnp.log(self.p_enter)) & ~jnp.any(drops)
+            scores, allowed = jnp.where(terms, -log_p, log_p), drops | adds
+        else:
+            scores = information(self.criterion, deviance[1:] - deviance[0], k[1:] - k[0], n)
+            allowed = (drops | adds) & (scores < -tie)
+        redundant = drops & (k[1:] == k[0])  # these go first, as in `step`
+        return _least(jnp.where(redundant, -np.inf, scores), allowed | redundant, terms, tie)
+
+
+def _log_p_values(k: Array, deviance: Array, n: Any) -> Array:
+    """(t,) for the F test between the model and each neighbour."""
+    df, gain = jnp.abs(k[1:] - k[0]), jnp.abs(deviance[1:] - deviance[0])
+    left = n - jnp.maximum(k[1:], k[0])
+    p = betainc(jnp.maximum(left, 1) / 2, jnp.maximum(df, 1) / 2, jnp.exp(-gain / n))
+    # Where p underflows, the gain still says which term is the more significant.
+    return jnp.where(df == 0, 0, jnp.where(p > tiny(), jnp.log(p), np.log(tiny()) - gain))
+
+
+def _least(scores: Array, allowed: Array, terms: Array, tie: Any) -> Array:
+    """(t,) flags the best move. In a tie: drop the last term, or else add the first."""
+    tied = allowed & (scores <= jnp.min(scores, where=allowed, initial=np.inf) + tie)
+    place = jnp.where(terms, -1.0, 1.0) * np.arange(1, len(terms) + 1)
+    return tied & (place == jnp.min(place, where=tied, initial=np.inf))
+
+
+def _walk(choose: Callable, start: Array) -> tuple[Array, Any, Array]:
+    """Follow `choose`: the last model, what `choose` said of it, and whether the walk ended.
+
+    F tests of unequal degrees of freedom can lead round in a circle. The walk then ends before it
+    returns to a landmark, which is renewed at every power of two (Brent's method).
+    """
+
+    def step(state: tuple) -> tuple:
+        terms, landmark, _, _, count = state
+        move, summary = choose(terms)
+        landmark = jnp.where(count & (count - 1) == 0, terms, landmark)
+        ended = ~jnp.any(move) | jnp.all(terms ^ move == landmark)
+        return terms ^ (move & ~ended), landmark, summary, ended, count + 1
+
+    def unfinished(state: tuple) -> Array:
+        return ~state[3] & (state[4] < 20 * len(start) + 100)
+
+    state = start, start, (jnp.zeros(()), jnp.zeros(())), False, 0
+    terms, _, summary, ended, _ = lax.while_loop(unfinished, step, state)
+    return terms, summary, ended
