@@ -10,6 +10,8 @@ from jaxavg.estimators.averaged import Averaged
 from jaxavg.estimators.base import continuous
 from jaxavg.estimators.fitting import fit
 from jaxavg.estimators.jma import JMA
+from jaxavg.estimators.lasso import Lasso
+from jaxavg.estimators.lqa import LQA
 from jaxavg.estimators.mma import MMA
 from jaxavg.estimators.ols import OLS
 from jaxavg.estimators.select import Select
@@ -22,11 +24,13 @@ if "JAX_ENABLE_X64" not in os.environ:
 
 __all__ = [
     "JMA",
+    "LQA",
     "MMA",
     "OLS",
     "Averaged",
     "Fit",
     "FitError",
+    "Lasso",
     "Select",
     "Smoothed",
     "Status",

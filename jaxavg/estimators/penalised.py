@@ -1,0 +1,170 @@
+"""What `Lasso` and `LQA` share: scaled columns, the grid of lam, and the choice from it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxavg.core.criteria import tie_tolerance
+from jaxavg.core.factor import factorise
+from jaxavg.core.fit import Fit, Path
+from jaxavg.core.linalg import divide, eps, tiny, when
+from jaxavg.core.problem import Problem
+from jaxavg.core.pytree import parameters, require
+from jaxavg.core.status import Status, failure, first_failure
+from jaxavg.estimators.base import Estimator
+from jaxavg.solvers.lasso import Penalty
+from jaxavg.solvers.path import (
+    Loss,
+    Tall,
+    Wide,
+    largest_lam,
+    lasso_path,
+    path_tangent,
+    working_width,
+)
+
+_GRID = 100
+
+
+def _root(square: Array) -> Array:
+    return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), square * 0)
+
+
+class Scaled(NamedTuple):
+    """A problem with columns of unit mean square, whose coefficients are b = coef / shrink."""
+
+    problem: Problem
+    loss: Loss
+    shrink: Array  # (p,) and 0 for a column that is zero or left out
+    scale: Array  # (p,) the penalty is on scale * b, and scale is 0 for a kept column
+
+    @classmethod
+    def build(cls, problem: Problem, standardize: bool, allowed: Any = True) -> "Scaled":
+        X, y, total, spec = problem.Xc, problem.yc, problem.total, problem.spec
+        tall = spec.p <= working_width(len(y))
+        gram = X.T @ X if tall else None
+        squares = jnp.sum(X**2, axis=0) if gram is None else jnp.diagonal(gram)
+        # The units of b are a free choice, and so need no derivative.
+        shrink = lax.stop_gradient(divide(1, _root(squares / total), allowed & (squares > 0)))
+        c, size = y @ X * shrink / total, _root(y @ y / total)
+        loss: Loss
+        if gram is None:
+            loss = Wide((X * (shrink / total**0.5)).T, c, size)
+        else:
+            loss = Tall(gram * (shrink[:, None] * shrink / total), c, size)
+        if standardize and not spec.intercept:
+            centred = problem.X - problem.ones[:, None] * problem.mean(problem.X)
+            squares = jnp.sum(problem.weigh(centred) ** 2, axis=0)
+        scale = shrink * (_root(squares / total) if standardize else 1)
+        penalised = np.arange(spec.p) >= len(spec.kept)
+        return cls(problem, loss, shrink, jnp.where(shrink > 0, scale * penalised, 1))
+
+    def rss(self, path: Array) -> Array:
+        """(g,) for `path` (g, p), and no smaller than the rounding error in it."""
+        loss = self.loss
+        mean = loss.size**2 - jnp.sum(path * (loss.c + loss.slope(path)), axis=1)
+        floor = 16 * eps() * (loss.size**2 + jnp.sum(path**2, axis=1)) + tiny()
+        return self.problem.total * jnp.maximum(mean, floor)
+
+    def lasso(self, penalty: Penalty, lams: Array, may_vanish: bool) -> tuple[Array, Array]:
+        """b (g, p) at falling `lams`, and which are certified. At lam = 0 it is least squares."""
+        if self.problem.spec.p == 0:
+            return jnp.zeros((len(lams), 0)), jnp.ones(len(lams), bool)
+        path, certified = lasso_path(self.loss, penalty, lams)
+        X, y, shrink = lax.stop_gradient((self.problem.Xc, self.problem.yc, self.shrink))
+        if not may_vanish or X.shape[1] > len(X):
+            return path, certified
+        # The Gram matrix has only half the digits that the rank rule needs.
+        plain = (lams == 0) & ~jnp.any(penalty.positive)
+        b = when(jnp.any(plain), lambda: factorise(X * shrink, y).coef, jnp.zeros_like(shrink))
+        return _replace_rows(self.loss, penalty, lams, path, plain, b), certified | plain
+
+
+@jax.custom_jvp
+def _replace_rows(
+    loss: Loss, penalty: Penalty, lams: Array, path: Array, rows: Array, b: Array
+) -> Array:
+    return jnp.where(rows[:, None], b, path)
+
+
+@_replace_rows.defjvp
+def _replace_rows_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    path = _replace_rows(*primals)
+    return path, path_tangent(path, primals[:3], tangents[:3])
+
+
+@parameters
+class Penalised(Estimator):
+    """An estimator that fits each lam of a grid, and keeps the one with the best score."""
+
+    lam: float | ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.lam) > 1 or np.size(self.lam) == 0:
+            raise ValueError(
+                f"lam has shape {np.shape(self.lam)}: pass a number, a list of numbers, or None."
+            )
+        require("lam", self.lam, lambda x: x >= 0, "0 or more")
+
+    @property
+    def tuned(self) -> bool:
+        return self.lam is None or np.size(self.lam) > 1
+
+    def remarks(self, fit: Fit, names: Sequence[str] | None = None) -> list[str]:
+        if fit.path is None or not self.tuned:
+            return []
+        lam, lams = float(fit.lam), np.asarray(fit.path.lam)
+        # Nothing lies below 0, or above a lam that zeroes everything it can.
+        emptied = self.lam is None or not np.any(fit.coef)
+        if lam == lams.min() < lams.max() and lam > 0:
+            edge, way = "smallest", "smaller"
+        elif lam == lams.max() > lams.min() and not emptied:
+            edge, way = "largest", "larger"
+        else:
+            return []
+        return [
+            f"Tuning chose lam = {lam:.4g}, the {edge} value, on the edge of the grid. "
+            f"A {way} one may be better: pass a wider grid as lam."
+        ]
+
+    def _scaled(self, problem: Problem, standardize: bool, allowed: Any = True) -> Scaled:
+        if problem.spec.grouped:
+            raise ValueError(
+                f"{type(self).__name__} penalises columns singly: leave groups out, or use "
+                "Select or Stepwise, in which groups enter and leave together."
+            )
+        return Scaled.build(problem, standardize, allowed)
+
+    def _grid(self, scaled: Scaled, l1: Array, some_free: bool) -> Array:
+        """(g,) falling values of lam. `some_free` says whether `l1` may hold zeros."""
+        if self.lam is not None:
+            return -jnp.sort(-jnp.atleast_1d(self.lam))
+        problem = scaled.problem
+        depth = jnp.where(problem.spec.p >= problem.n, 1e-2, 1e-4)
+        return largest_lam(scaled.loss, l1, some_free) * depth ** np.linspace(0, 1, _GRID)
+
+    def _choose(self, path: Path, slack: Any, certified: Array, valid: Any) -> Fit:
+        """The fit at the largest lam whose score is within `slack` of the best."""
+        best = jnp.argmax(path.score <= jnp.min(path.score) + tie_tolerance() * slack)
+        status = first_failure(
+            failure(
+                ~(valid & jnp.all((path.lam >= 0) & (path.lam < np.inf))), Status.BAD_PARAMETER
+            ),
+            failure(~jnp.all(certified), Status.NOT_CONVERGED),
+            failure(self.tuned & ~(jnp.min(path.score) < np.inf), Status.NO_CANDIDATE),
+        )
+        lam, coef, _, score = (part[best] for part in path)
+        if self.lam is not None and self.tuned:  # back to the user's order
+            place = jnp.argsort(jnp.argsort(-jnp.asarray(self.lam)))
+            path = Path(*(part[place] for part in path))
+        return Fit(coef, criterion=score, lam=lam, path=path, status=status)
+
+
+def gcv(rss: Array, df: Array, n: Any) -> Array:
+    """Generalised cross-validation, which is infinite for a fit with no degree of freedom left."""
+    return jnp.where(df < n, divide(rss, (1 - df / n) ** 2, df < n), np.inf)

@@ -1,0 +1,158 @@
+"""The Lasso and elastic net along a falling grid, from a Gram matrix with a unit diagonal.
+
+jaxopt's coordinate descent proposes a support and its signs. Active-set steps solve exactly on it,
+and repair it until the optimality conditions hold. The Lasso is linear in lam on one support, so
+that solve also serves each later value of the grid at which the conditions still hold.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxavg.core.criteria import tie_tolerance
+from jaxavg.core.linalg import eps, when
+from jaxavg.solvers.backend import load_jaxopt
+from jaxavg.solvers.supports import damping, solve_on
+
+_BOLD = 8  # steps at one lam that may change many columns at once, before single ones take over
+
+
+class Penalty(NamedTuple):
+    """lam * sum(l1 |b| + l2 b^2 / 2). Each part has shape (p,)."""
+
+    l1: Array
+    l2: Array
+    positive: Array  # the coefficients that may not be negative
+
+    def excess(self, lam: Any, b: Array, slope: Array) -> Array:
+        """By how much each optimality condition fails, where `slope` is c - Gb."""
+        slope = slope - lam * self.l2 * b
+        pull = jnp.where(self.positive, slope, jnp.abs(slope)) - lam * self.l1
+        miss = jnp.abs(slope - jnp.where(b < 0, -lam, lam) * self.l1)
+        return jnp.where(b == 0, pull, jnp.where(self.positive & (b < 0), np.inf, miss))
+
+
+def tolerance(size: Array, b: Array, axis: int = -1) -> Array:
+    """How far rounding can move an entry of c - Gb, where `size` is y's root mean square."""
+    return tie_tolerance() * (size + jnp.linalg.norm(b, axis=axis))
+
+
+class _State(NamedTuple):
+    done: Array  # values of the grid that are certified
+    tries: Array  # steps spent on the next one
+    b: Array
+    signs: Array  # 0 off the support
+    safe: Array  # the last certified b, whose columns are independent
+    damping: Array
+    path: Array
+
+
+def follow(
+    G: Array, c: Array, size: Array, penalty: Penalty, lams: Array, start: Array
+) -> tuple[Array, Array]:
+    """Minimise b'Gb / 2 - c'b + penalty at each of `lams` (g,), from the solution `start`.
+
+    Returns the coefficients (g, p), and how many leading rows of them are certified.
+    """
+    finite = jnp.isfinite(size + jnp.sum(c + jnp.diagonal(G) + penalty.l1) + jnp.sum(lams))
+    limit = jnp.where(finite, 10 * len(c) + 50, 0)
+    zero, path = jnp.int32(0), jnp.zeros((len(lams), len(c)))
+    state = _State(zero, zero, start, jnp.sign(start), start, jnp.array(damping(len(c))), path)
+    step = partial(_step, G, c, size, penalty, lams, _twins(G, penalty))
+    state = lax.while_loop(lambda s: (s.done < len(lams)) & (s.tries < limit), step, state)
+    return state.path, state.done
+
+
+def _twins(G: Array, penalty: Penalty) -> Array:
+    """(p,) columns that repeat an earlier one at no lower price. They wait for a careful step."""
+    near = 1 - tie_tolerance()
+    same = (jnp.abs(G) >= near) & (penalty.l1[:, None] >= near * penalty.l1)
+    return jnp.any(same & jnp.tri(len(G), k=-1, dtype=bool), axis=1) & (penalty.l2 == 0)
+
+
+def _propose(G: Array, c: Array, penalty: Penalty, lam: Array, b: Array, signs: Array) -> Array:
+    """A sweep of coordinate descent. With the signs given, the Lasso is a QP on a box."""
+    box = jnp.where(signs < 0, -np.inf, 0), jnp.where(signs > 0, np.inf, 0)
+    objective = G, lam * (penalty.l1 * signs + penalty.l2 * b) - c
+    solver = load_jaxopt().BoxCDQP(implicit_diff=False, jit=False)
+    return solver.update(b, solver.init_state(b), objective, box).params
+
+
+def _step(
+    G: Array, c: Array, size: Array, penalty: Penalty, lams: Array, twins: Array, state: _State
+) -> _State:
+    """One exact solve.
+
+    A bold step adds every column that should enter and drops every one that changes sign. That is
+    quick, but can cycle or pick dependent columns. Careful steps then start again from the last
+    solution: they stop at the first change of sign and add one column, so the objective falls.
+    """
+    lam, bold = lams[state.done], state.tries < _BOLD
+    signed = (lam * penalty.l1 > 0) | penalty.positive
+    b, signs = state.b, state.signs
+
+    proposed = state.tries == 0
+    b = when(proposed, lambda: _propose(G, c, penalty, lam, b, signs), b)
+    signs = jnp.where(proposed & signed, jnp.sign(b), signs)
+
+    price = penalty.l1 * signs + penalty.l2 * b
+    sides = jnp.stack([c - G @ b - lam * price, price])
+    (move, drift), pivot = solve_on(G, lam * penalty.l2 + state.damping, signs != 0, sides)
+    broken = ~jnp.isfinite(jnp.sum(move))
+    move = jnp.where(broken, 0, move)
+
+    reach = jnp.where(signed & (move * signs < 0), -b / move, np.inf)
+    length = jnp.where(bold, 1, jnp.minimum(jnp.min(reach), 1))
+    b += length * move
+    slack = tolerance(size, b)
+    negligible = signed & (length == 1) & (b * signs * (1 + lam * penalty.l2) <= slack / 4)
+    leaves = (signs != 0) & ((reach <= length) | negligible)
+    b, signs = jnp.where(leaves, 0, b), jnp.where(leaves, 0, signs)
+    settled = ~jnp.any(leaves) & ~broken
+
+    # Carry the solution down the grid, as far as it is certified.
+    slope, turn, fall = c - G @ b, G @ drift, (lam - lams)[:, None]
+    ahead = b + fall * drift
+    holds = penalty.excess(lams[:, None], ahead, slope - fall * turn) <= slack
+    rows = np.arange(len(lams), dtype=np.int32)
+    pending = rows >= state.done
+    done = jnp.min(jnp.where(pending[:, None] & ~holds, rows[:, None], len(lams)))
+    dependent = bold & ~(pivot > eps() ** 0.5)
+    done = jnp.where(settled & ~dependent, done, state.done)
+    advanced = done > state.done
+    path = jnp.where(pending[:, None], ahead, state.path)
+    safe = jnp.where(advanced, b + (lam - lams[done - 1]) * drift, state.safe)
+
+    # Choose the columns that enter: at this lam, or else at the first one that failed.
+    target = lams[jnp.minimum(done, len(lams) - 1)]
+    b = jnp.where(advanced, b + (lam - target) * drift, b)
+    slope = jnp.where(advanced, slope - (lam - target) * turn, slope)
+    excess = penalty.excess(target, b, slope)
+    wanted = (signs == 0) & (excess > slack)
+    solved = settled & jnp.all((signs == 0) | (excess <= slack))
+    first = _first(wanted, excess, signed, slack) & solved
+    enters = jnp.where(bold | advanced, wanted & ~twins, first)
+    signs = jnp.where(enters, jnp.sign(slope), jnp.where(signed | (b == 0), signs, jnp.sign(b)))
+
+    restart = bold & ~advanced & (dependent | (state.tries == _BOLD - 1))
+    return _State(
+        done,
+        jnp.where(advanced, 0, jnp.where(restart, _BOLD, state.tries + 1)),
+        jnp.where(restart, safe, b),
+        jnp.where(restart, jnp.sign(safe), signs),
+        safe,
+        # Rounding can leave the Gram matrix of dependent columns slightly indefinite.
+        jnp.where(broken & ~bold, 16, 1) * state.damping,
+        path,
+    )
+
+
+def _first(wanted: Array, excess: Array, signed: Array, slack: Array) -> Array:
+    """The one column to add: unpenalised ones in order, as the rank rule asks, then the worst."""
+    urgency = jnp.where(wanted, jnp.where(signed, excess, np.inf), -np.inf)
+    columns = np.arange(len(wanted))
+    best = jnp.min(jnp.where(urgency >= jnp.max(urgency) - slack, columns, len(wanted)))
+    return wanted & (columns == best)

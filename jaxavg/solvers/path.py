@@ -1,0 +1,147 @@
+"""Certified, differentiable Lasso paths, for tall data and for wide."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxavg.core.linalg import invert_psd, restrict, tiny, when
+from jaxavg.solvers.lasso import Penalty, follow, tolerance
+from jaxavg.solvers.supports import damping
+
+_STRIDE = 10  # values of the grid that one working set is tried on
+
+
+def working_width(rows: int) -> int:
+    """Room for the Lasso's support, which is at most the rank, and for columns about to enter."""
+    return max(256, rows + rows // 2)
+
+
+class Tall(NamedTuple):
+    """The loss b'Gb / 2 - c'b + size^2 / 2. G has a diagonal of ones, or 0 for a zero column."""
+
+    G: Array  # (p, p)
+    c: Array  # (p,)
+    size: Array
+
+    def slope(self, b: Array) -> Array:
+        """c - Gb, for b (..., p)."""
+        return self.c - b @ self.G
+
+    def block(self, priority: Array) -> tuple[Array, Array]:
+        """The indices and Gram matrix of as many columns as any support holds, by priority."""
+        return jnp.arange(len(self.c)), self.G
+
+
+class Wide(NamedTuple):
+    """The same loss from G's root, where G would be too large to form."""
+
+    columns: Array  # (p, rows)
+    c: Array
+    size: Array
+
+    def slope(self, b: Array) -> Array:
+        return self.c - (b @ self.columns) @ self.columns.T
+
+    @property
+    def widths(self) -> list[int]:
+        """The sizes of working set to try: a ridge can take the support past the rank."""
+        p, rows = self.columns.shape
+        return [working_width(rows), min(p, max(4 * rows, 2048))]
+
+    def block(self, priority: Array, width: int = 0) -> tuple[Array, Array]:
+        # Float32 has the fast top_k.
+        at = jnp.sort(lax.top_k(priority.astype(np.float32), width or self.widths[-1])[1])
+        chosen = self.columns[at]
+        return at, chosen @ chosen.T
+
+
+Loss = Tall | Wide
+
+
+def largest_lam(loss: Loss, l1: Array, some_free: bool) -> Array:
+    """The smallest lam that zeroes every penalised coefficient, or 1 if there is none."""
+    slope = loss.c
+    if some_free:
+        at, G = loss.block((l1 == 0) * 1.0)
+        free = l1[at] == 0
+        inverse = invert_psd(restrict(G + 64 * damping(len(G)) * jnp.eye(len(G)), free)) * free
+        b = jnp.zeros_like(l1)
+        for _ in range(3):  # refinement undoes the damping
+            b = b.at[at].add(inverse @ slope[at])
+            slope = loss.slope(b)
+    matters = (l1 > 0) & (jnp.abs(slope) > tolerance(loss.size, loss.c))
+    lam = jnp.max(jnp.abs(slope) * matters / jnp.where(matters, l1, 1), initial=0)
+    return jnp.where(lam > 0, lam, 1)
+
+
+@jax.custom_jvp
+def lasso_path(loss: Loss, penalty: Penalty, lams: Array) -> tuple[Array, Array]:
+    """The minimisers (g, p) of loss + penalty at falling `lams` (g,), and which are certified."""
+    if isinstance(loss, Tall):
+        path, done = follow(*loss, penalty, lams, jnp.zeros_like(loss.c))
+    else:
+        narrow, broad = loss.widths
+        state = _screen(loss, penalty, lams, narrow, jnp.zeros((len(lams), len(loss.c))), 0)
+        crowded = (state[1] < len(lams)) & jnp.any(penalty.l2 > 0)
+        path, done = when(crowded, lambda: _screen(loss, penalty, lams, broad, *state), state)
+    return path, np.arange(len(lams)) < done
+
+
+@lasso_path.defjvp
+def _lasso_path_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    path, certified = lasso_path(*primals)
+    change = path_tangent(path, primals, tangents)
+    return (path, certified), (change, np.zeros(certified.shape, jax.dtypes.float0))
+
+
+def path_tangent(path: Array, primals: tuple, tangents: tuple) -> Array:
+    """The change in `path` that keeps the optimality conditions on each support."""
+    loss, penalty, lams = primals
+
+    def conditions(loss: Loss, penalty: Penalty, lams: Array) -> Array:
+        return loss.slope(path) - lams[:, None] * (penalty.l1 * jnp.sign(path) + penalty.l2 * path)
+
+    @jax.checkpoint
+    def solve(each: tuple) -> Array:
+        support, lam, push = each
+        at, G = loss.block(support * 1.0)
+        H = restrict(G + jnp.diag(lam * penalty.l2[at] + damping(len(G))), support[at])
+        return jnp.zeros_like(push).at[at].set(invert_psd(H) @ (push * support)[at])
+
+    return lax.map(solve, (path != 0, lams, jax.jvp(conditions, primals, tangents)[1]))
+
+
+def _screen(
+    loss: Wide, penalty: Penalty, lams: Array, width: int, path: Array, done: Array | int
+) -> tuple[Array, Array]:
+    """Follow the path on `width` likely columns, and certify it on them all."""
+    stride = min(_STRIDE, len(lams))
+
+    def advance(state: tuple) -> tuple:
+        path, done, b, slope, stalls = state
+        rows = done + np.arange(stride)
+        ahead = lams[jnp.minimum(rows, len(lams) - 1)]
+        pull = jnp.where(penalty.positive, slope, jnp.abs(slope))
+        nearness = pull / (ahead[0] * penalty.l1 + tolerance(loss.size, b) + tiny())
+        at, G = loss.block(jnp.where(b != 0, np.inf, jnp.minimum(nearness, 1e30)), width)
+        local = Penalty(*(part[at] for part in penalty))
+        found, solved = follow(G, loss.c[at], loss.size, local, ahead, b[at])
+
+        full = jnp.zeros((stride, len(b))).at[:, at].set(found)
+        slopes = loss.c - (found @ loss.columns[at]) @ loss.columns.T
+        excess = jnp.max(penalty.excess(ahead[:, None], full, slopes), axis=1)
+        holds = (excess <= 4 * jnp.max(tolerance(loss.size, full))) & (rows < done + solved)
+        gained = jnp.min(jnp.where(holds, stride, np.arange(stride))).astype(done.dtype)
+        # The first failure shows which columns were missed.
+        last = jnp.clip(gained, 0, solved - 1)
+        full_up = (solved == 0) | (jnp.sum(full[last] != 0) > 0.9 * width) & (width < len(b))
+        stalls = jnp.where(gained > 0, 0, jnp.where(full_up, patience, stalls + 1))
+        return path.at[rows].set(full, mode="drop"), done + gained, full[last], slopes[last], stalls
+
+    patience = 100
+    b = path[jnp.maximum(done - 1, 0)] * (done > 0)
+    state = path, jnp.int32(done), b, loss.slope(b), 0
+    return lax.while_loop(lambda s: (s[1] < len(lams)) & (s[4] < patience), advance, state)[:2]
