@@ -1,0 +1,32 @@
+"""What every plot needs: a figure that displays itself, and labels that stay text."""
+
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+
+class _Figure(Figure):
+    """Pyplot does not track it, so it is freed like any object and a notebook shows it once."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def new_figure(nrows: int = 1, ncols: int = 1, **options: Any) -> tuple[Figure, np.ndarray]:
+    """A figure and its (nrows, ncols) axes. `options` are `figsize` and those of `subplots`."""
+    size = options.pop("figsize", (1.5 + 3.5 * ncols, 1 + 2.6 * nrows))
+    figure = _Figure(figsize=size, layout="constrained")
+    axes = figure.subplots(nrows, ncols, squeeze=False, **options)
+    for panel in axes.flat:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def plain(text: Any) -> str:
+    """`text` as a label that matplotlib neither typesets as math nor leaves out of a legend."""
+    label = str(text).replace("$", r"\$")
+    return "\N{ZERO WIDTH SPACE}" + label if label.startswith("_") else label
