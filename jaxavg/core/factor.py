@@ -103,7 +103,7 @@ def _compress(X: Array) -> Array:
 def _orthogonalise(A: Array) -> Array:
     """The triangle of modified Gram-Schmidt, skipping aliased columns as they are met."""
     least = rank_tolerance() ** 2 * jnp.sum(A**2, axis=0)
-    columns = np.arange(A.shape[1])
+    columns = jnp.arange(A.shape[1])
 
     def step(rest: Array, j: Array) -> tuple[Array, Array]:
         square = rest[:, j] @ rest[:, j]

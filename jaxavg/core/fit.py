@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxavg.core.family import FAMILIES
 from jaxavg.core.inputs import as_real
 from jaxavg.core.pytree import static
 
@@ -63,4 +64,5 @@ class Fit:
         X = X[:, None] if X.ndim == 1 and p == 1 else X
         if X.shape[-1:] != (p,):
             raise ValueError(f"X has shape {X.shape}, but the fit has {p} columns.")
-        return jnp.matmul(X, self.coef, precision="highest") + self.intercept
+        index = jnp.matmul(X, self.coef, precision="highest") + self.intercept
+        return FAMILIES[self.family].mean(index)

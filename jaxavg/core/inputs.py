@@ -12,7 +12,7 @@ from jaxavg.core.pytree import is_traced
 def as_real(name: str, values: Any) -> Any:
     """`values` as floats: a JAX array if it is one or is traced, and a NumPy array otherwise."""
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     try:
         on_device = isinstance(values, jax.Array) or is_traced(values)
         array = jnp.asarray(values) if on_device else np.asarray(values)

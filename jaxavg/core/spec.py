@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxavg.core.family import FAMILIES
 from jaxavg.core.pytree import require_choice
-
-FAMILIES = ("gaussian", "binomial", "poisson")
 
 
 @dataclass(frozen=True)
@@ -33,10 +32,10 @@ class Spec:
         family: str = "gaussian",
     ) -> "Spec":
         require_choice("family", family, FAMILIES)
-        labels = range(p) if groups is None else _as_list(groups)
+        labels = range(p) if groups is None else as_list(groups)
         if len(labels) != p:
             raise ValueError(f"groups has {len(labels)} labels, but X has {p} columns.")
-        keep = _as_list(keep)
+        keep = as_list(keep)
         for j in keep:
             if isinstance(j, bool) or not isinstance(j, int | np.integer) or not -p <= j < p:
                 raise ValueError(f"keep takes column indices from 0 to {p - 1}, but holds {j!r}.")
@@ -71,6 +70,6 @@ class Spec:
         return array[..., np.argsort(self.order)] if self.reorders else array
 
 
-def _as_list(values: Any) -> list:
+def as_list(values: Any) -> list:
     values = values.tolist() if hasattr(values, "tolist") else values
     return list(values) if isinstance(values, Iterable) else [values]

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from types import MethodType
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxavg.core.family import FAMILIES
 from jaxavg.core.fit import Fit
 from jaxavg.core.linalg import divide, eps, poison
 from jaxavg.core.models import Models, freeze
@@ -64,9 +66,12 @@ class Continuous:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
+    def __get__(self, owner: Any, kind: Any = None) -> Any:
+        return self if owner is None else MethodType(self, owner)
+
 
 def continuous(function: Callable) -> Continuous:
-    """Declare that your estimator, metric or penalty never jumps as the data move.
+    """Declare that your estimator, metric, penalty or `draw` never jumps as its inputs move.
 
     Derivatives of risk then go through the draws, which is less noisy and needs no `log_prob`.
     They are wrong if the declaration is.
@@ -97,7 +102,7 @@ def run(estimator: Estimator, problem: Problem) -> Fit:
     models = (fit.coef != 0)[None] if fit.models is None else fit.models
     weights = (jnp.ones(1) if fit.weights is None else fit.weights) * spoil
     inclusion = weights @ (models * 1.0) if fit.inclusion is None else fit.inclusion * spoil
-    fitted = problem.X @ coef + problem.ones * intercept
+    fitted = FAMILIES[spec.family].mean(problem.X @ coef + problem.ones * intercept)
     r2, explained = _shares(problem, fitted)
     return replace(
         fit,

@@ -174,7 +174,7 @@ def polish(Q: Array, c: Array, allowed: Array, start: Array) -> tuple[Array, Arr
 
     start = jnp.where(allowed & (start > 0), start, 0)
     start = jnp.where(jnp.sum(start) > 0, start, np.arange(len(c)) == jnp.argmax(allowed))
-    state = (start / jnp.sum(start), start > 0, False, 0)
+    state = (start / jnp.sum(start), start > 0, jnp.array(False), 0)
     w, _, certified, _ = lax.while_loop(unfinished, step, state)
     return w, certified
 
