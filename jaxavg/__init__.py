@@ -1,6 +1,8 @@
 """Model averaging and variable selection in JAX."""
 
+import importlib
 import os
+from typing import TYPE_CHECKING, Any
 
 import jax
 
@@ -19,6 +21,29 @@ from jaxavg.estimators.smoothed import Smoothed
 from jaxavg.estimators.stepwise import Stepwise
 from jaxavg.solvers.simplex import simplex_qp
 
+if TYPE_CHECKING:
+    from jaxavg.frontend.regress import regress
+    from jaxavg.frontend.regression import Regression
+    from jaxavg.frontend.sklearn import Regressor as Regressor
+
+# These need pandas, formulaic or scikit-learn, so they load on first use.
+_LAZY = {
+    "regress": "jaxavg.frontend.regress",
+    "Regression": "jaxavg.frontend.regression",
+    "Regressor": "jaxavg.frontend.sklearn",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'jaxavg' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 if "JAX_ENABLE_X64" not in os.environ:
     jax.config.update("jax_enable_x64", True)
 
@@ -31,11 +56,13 @@ __all__ = [
     "Fit",
     "FitError",
     "Lasso",
+    "Regression",
     "Select",
     "Smoothed",
     "Status",
     "Stepwise",
     "continuous",
     "fit",
+    "regress",
     "simplex_qp",
 ]
