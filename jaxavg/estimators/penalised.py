@@ -54,7 +54,7 @@ class Scaled(NamedTuple):
         c, size = y @ X * shrink / total, _root(y @ y / total)
         loss: Loss
         if gram is None:
-            loss = Wide((X * (shrink / total**0.5)).T, c, size)
+            loss = Wide(X, shrink / total**0.5, c, size)
         else:
             loss = Tall(gram * (shrink[:, None] * shrink / total), c, size)
         if standardize and not spec.intercept:
@@ -67,22 +67,35 @@ class Scaled(NamedTuple):
     def rss(self, path: Array) -> Array:
         """(g,) for `path` (g, p), and no smaller than the rounding error in it."""
         loss = self.loss
-        mean = loss.size**2 - jnp.sum(path * (loss.c + loss.slope(path)), axis=1)
+        mean = loss.size**2 - 2 * path @ loss.c + loss.square(path)
         floor = 16 * eps() * (loss.size**2 + jnp.sum(path**2, axis=1)) + tiny()
         return self.problem.total * jnp.maximum(mean, floor)
 
-    def lasso(self, penalty: Penalty, lams: Array, may_vanish: bool) -> tuple[Array, Array]:
+    def lasso(self, penalty: Penalty, lams: Array, given: bool) -> tuple[Array, Array]:
         """b (g, p) at falling `lams`, and which are certified. At lam = 0 it is least squares."""
         if self.problem.spec.p == 0:
             return jnp.zeros((len(lams), 0)), jnp.ones(len(lams), bool)
-        path, certified = lasso_path(self.loss, penalty, lams)
+        rows, p = self.problem.X.shape
+        if given and p > max(32, rows // 2):
+            # Started cold at a small lam, more columns would enter than the rank allows.
+            lead = _lead_in(self.loss, penalty, lams[0])
+            path, certified = lasso_path(self.loss, penalty, jnp.concatenate([lead, lams]))
+            path, certified = path[len(lead) :], certified[len(lead) :]
+        else:
+            path, certified = lasso_path(self.loss, penalty, lams)
         X, y, shrink = lax.stop_gradient((self.problem.Xc, self.problem.yc, self.shrink))
-        if not may_vanish or X.shape[1] > len(X):
+        if not given or p > rows:
             return path, certified
         # The Gram matrix has only half the digits that the rank rule needs.
         plain = (lams == 0) & ~jnp.any(penalty.positive)
         b = when(jnp.any(plain), lambda: factorise(X * shrink, y).coef, jnp.zeros_like(shrink))
         return _replace_rows(self.loss, penalty, lams, path, plain, b), certified | plain
+
+
+def _lead_in(loss: Loss, penalty: Penalty, lam: Array) -> Array:
+    """Values that fall from the top of the default grid towards `lam`."""
+    top = jnp.maximum(largest_lam(loss, penalty.l1, False), lam)
+    return lax.stop_gradient(top * jnp.maximum(lam / top, 1e-4) ** np.linspace(0, 1, 32, False))
 
 
 @jax.custom_jvp

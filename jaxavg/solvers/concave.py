@@ -89,15 +89,18 @@ def effective_df(G: Array, ridge: Array, support: Array) -> Array:
 def _thresholded(
     loss: Tall, penalty: Folded, start: Array, threshold: Array, reversible: bool
 ) -> tuple[Array, Array]:
-    units = jnp.where(penalty.scale > 0, penalty.scale, 0)
-    # An absolute bound on the step makes no sense for coefficients far from 1 in size.
-    size = jnp.sum((units * start[:, None]) ** 2)
-    enough = jnp.clip(1e-6, max(1e-10, 100 * eps() ** 2) * size, 1e-5 * size)
+    def squares(b: Array) -> Array:
+        return jnp.sum((penalty.scale * b) ** 2, axis=0)
 
     def step(state: tuple) -> tuple:
         b, moving, count = state
         new = jnp.where(moving, _lqa_step(loss, penalty, b, threshold), b)
-        return new, jnp.sum((units * (new - b)) ** 2, axis=0) > enough, count + 1
+        # The bound of 1e-6 is too loose for tiny coefficients, and out of reach for huge ones.
+        share = jnp.where(count < _LIMIT // 4, max(1e-10, 100 * eps() ** 2), 1e-5)
+        enough = jnp.maximum(
+            jnp.minimum(1e-6, 1e-5 * squares(start[:, None])), share * squares(new)
+        )
+        return new, squares(new - b) > enough, count + 1
 
     def unfinished(state: tuple) -> Array:
         return jnp.any(state[1]) & (state[2] < _LIMIT)

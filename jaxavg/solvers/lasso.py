@@ -47,7 +47,7 @@ class _State(NamedTuple):
     signs: Array  # 0 off the support
     safe: Array  # the last certified b, whose columns are independent
     damping: Array
-    path: Array
+    path: Array  # (p, g): long rows are quicker
 
 
 def follow(
@@ -57,13 +57,16 @@ def follow(
 
     Returns the coefficients (g, p), and how many leading rows of them are certified.
     """
-    finite = jnp.isfinite(size + jnp.sum(c + jnp.diagonal(G) + penalty.l1) + jnp.sum(lams))
+    finite = jnp.isfinite(size + jnp.sum(c + penalty.l1 + penalty.l2) + jnp.sum(lams))
     limit = jnp.where(finite, 10 * len(c) + 50, 0)
-    zero, path = jnp.int32(0), jnp.zeros((len(lams), len(c)))
-    state = _State(zero, zero, start, jnp.sign(start), start, jnp.array(damping(len(c))), path)
-    step = partial(_step, G, c, size, penalty, lams, _twins(G, penalty))
+    twins, slope = _twins(G, penalty), c - G @ start
+    wanted = penalty.excess(lams[0], start, slope) > tolerance(size, start)
+    signs = jnp.sign(jnp.where((start == 0) & wanted & ~twins, slope, start))
+    zero, path = jnp.int32(0), jnp.zeros((len(c), len(lams)))
+    state = _State(zero, zero, start, signs, start, jnp.array(damping(len(c))), path)
+    step = partial(_step, G, c, size, penalty, lams, twins)
     state = lax.while_loop(lambda s: (s.done < len(lams)) & (s.tries < limit), step, state)
-    return state.path, state.done
+    return state.path.T, state.done
 
 
 def _twins(G: Array, penalty: Penalty) -> Array:
@@ -76,6 +79,7 @@ def _twins(G: Array, penalty: Penalty) -> Array:
 def _propose(G: Array, c: Array, penalty: Penalty, lam: Array, b: Array, signs: Array) -> Array:
     """A sweep of coordinate descent. With the signs given, the Lasso is a QP on a box."""
     box = jnp.where(signs < 0, -np.inf, 0), jnp.where(signs > 0, np.inf, 0)
+    # The ridge enters by its tangent, which saves a copy of G.
     objective = G, lam * (penalty.l1 * signs + penalty.l2 * b) - c
     solver = load_jaxopt().BoxCDQP(implicit_diff=False, jit=False)
     return solver.update(b, solver.init_state(b), objective, box).params
@@ -94,14 +98,15 @@ def _step(
     signed = (lam * penalty.l1 > 0) | penalty.positive
     b, signs = state.b, state.signs
 
-    proposed = state.tries == 0
-    b = when(proposed, lambda: _propose(G, c, penalty, lam, b, signs), b)
-    signs = jnp.where(proposed & signed, jnp.sign(b), signs)
+    rivals = (state.tries == 0) & (jnp.sum((b == 0) & (signs != 0)) > 1)
+    b = when(rivals, lambda: _propose(G, c, penalty, lam, b, signs), b)
+    signs = jnp.where(rivals & signed, jnp.sign(b), signs)
 
+    # `move` leads to the solution on this support, and `drift` is its change as lam falls.
     price = penalty.l1 * signs + penalty.l2 * b
     sides = jnp.stack([c - G @ b - lam * price, price])
     (move, drift), pivot = solve_on(G, lam * penalty.l2 + state.damping, signs != 0, sides)
-    broken = ~jnp.isfinite(jnp.sum(move))
+    broken, dependent = ~jnp.isfinite(jnp.sum(move)), bold & ~(pivot > eps() ** 0.5)
     move = jnp.where(broken, 0, move)
 
     reach = jnp.where(signed & (move * signs < 0), -b / move, np.inf)
@@ -111,33 +116,36 @@ def _step(
     negligible = signed & (length == 1) & (b * signs * (1 + lam * penalty.l2) <= slack / 4)
     leaves = (signs != 0) & ((reach <= length) | negligible)
     b, signs = jnp.where(leaves, 0, b), jnp.where(leaves, 0, signs)
-    settled = ~jnp.any(leaves) & ~broken
+    settled = ~(jnp.any(leaves) | broken | dependent)
 
     # Carry the solution down the grid, as far as it is certified.
-    slope, turn, fall = c - G @ b, G @ drift, (lam - lams)[:, None]
-    ahead = b + fall * drift
-    holds = penalty.excess(lams[:, None], ahead, slope - fall * turn) <= slack
+    slope, turn = c - G @ b, G @ drift
+    ahead, slopes = (
+        x[:, None] + (lam - lams) * dx[:, None] for x, dx in [(b, drift), (slope, -turn)]
+    )
+    excess = Penalty(*(part[:, None] for part in penalty)).excess(lams, ahead, slopes)
     rows = np.arange(len(lams), dtype=np.int32)
     pending = rows >= state.done
-    done = jnp.min(jnp.where(pending[:, None] & ~holds, rows[:, None], len(lams)))
-    dependent = bold & ~(pivot > eps() ** 0.5)
-    done = jnp.where(settled & ~dependent, done, state.done)
+    fails = ~(jnp.all(excess <= slack, axis=0) & settled)
+    done = jnp.min(jnp.where(pending & fails, rows, len(lams)))
     advanced = done > state.done
-    path = jnp.where(pending[:, None], ahead, state.path)
     safe = jnp.where(advanced, b + (lam - lams[done - 1]) * drift, state.safe)
 
-    # Choose the columns that enter: at this lam, or else at the first one that failed.
+    # Choose the next support: at this lam, or else at the first one that failed.
     target = lams[jnp.minimum(done, len(lams) - 1)]
     b = jnp.where(advanced, b + (lam - target) * drift, b)
     slope = jnp.where(advanced, slope - (lam - target) * turn, slope)
     excess = penalty.excess(target, b, slope)
     wanted = (signs == 0) & (excess > slack)
     solved = settled & jnp.all((signs == 0) | (excess <= slack))
-    first = _first(wanted, excess, signed, slack) & solved
-    enters = jnp.where(bold | advanced, wanted & ~twins, first)
-    signs = jnp.where(enters, jnp.sign(slope), jnp.where(signed | (b == 0), signs, jnp.sign(b)))
+    enters = jnp.where(
+        bold | advanced, wanted & ~twins, solved & _first(wanted, excess, signed, slack)
+    )
+    crossed = signed & (b * signs < 0)
+    b = jnp.where(crossed, 0, b)
+    signs = jnp.where(enters, jnp.sign(slope), jnp.where(b == 0, signs * ~crossed, jnp.sign(b)))
 
-    restart = bold & ~advanced & (dependent | (state.tries == _BOLD - 1))
+    restart = ~advanced & (dependent | (state.tries == _BOLD - 1))
     return _State(
         done,
         jnp.where(advanced, 0, jnp.where(restart, _BOLD, state.tries + 1)),
@@ -146,7 +154,7 @@ def _step(
         safe,
         # Rounding can leave the Gram matrix of dependent columns slightly indefinite.
         jnp.where(broken & ~bold, 16, 1) * state.damping,
-        path,
+        jnp.where(pending, ahead, state.path),
     )
 
 

@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.linalg import invert_psd, restrict, tiny, when
+from jaxavg.core.linalg import invert_psd, tiny, when
 from jaxavg.solvers.lasso import Penalty, follow, tolerance
-from jaxavg.solvers.supports import damping
+from jaxavg.solvers.supports import damping, system_on
 
-_STRIDE = 10  # values of the grid that one working set is tried on
+_STRIDE = 16  # values of the grid that one working set is tried on
 
 
 def working_width(rows: int) -> int:
     """Room for the Lasso's support, which is at most the rank, and for columns about to enter."""
-    return max(256, rows + rows // 2)
+    return max(256, rows + rows // 4)
 
 
 class Tall(NamedTuple):
@@ -30,6 +30,10 @@ class Tall(NamedTuple):
         """c - Gb, for b (..., p)."""
         return self.c - b @ self.G
 
+    def square(self, b: Array) -> Array:
+        """b'Gb."""
+        return jnp.sum(b * (b @ self.G), axis=-1)
+
     def block(self, priority: Array) -> tuple[Array, Array]:
         """The indices and Gram matrix of as many columns as any support holds, by priority."""
         return jnp.arange(len(self.c)), self.G
@@ -38,24 +42,31 @@ class Tall(NamedTuple):
 class Wide(NamedTuple):
     """The same loss from G's root, where G would be too large to form."""
 
-    columns: Array  # (p, rows)
+    X: Array  # (rows, p), and G is the Gram matrix of X * unit
+    unit: Array  # (p,)
     c: Array
     size: Array
 
     def slope(self, b: Array) -> Array:
-        return self.c - (b @ self.columns) @ self.columns.T
+        return self.c - ((b * self.unit) @ self.X.T) @ self.X * self.unit
+
+    def square(self, b: Array) -> Array:
+        return jnp.sum(((b * self.unit) @ self.X.T) ** 2, axis=-1)
+
+    def columns(self, at: Array) -> Array:
+        return self.X[:, at] * self.unit[at]
 
     @property
     def widths(self) -> list[int]:
         """The sizes of working set to try: a ridge can take the support past the rank."""
-        p, rows = self.columns.shape
+        rows, p = self.X.shape
         return [working_width(rows), min(p, max(4 * rows, 2048))]
 
     def block(self, priority: Array, width: int = 0) -> tuple[Array, Array]:
         # Float32 has the fast top_k.
         at = jnp.sort(lax.top_k(priority.astype(np.float32), width or self.widths[-1])[1])
-        chosen = self.columns[at]
-        return at, chosen @ chosen.T
+        chosen = self.columns(at)
+        return at, chosen.T @ chosen
 
 
 Loss = Tall | Wide
@@ -67,7 +78,7 @@ def largest_lam(loss: Loss, l1: Array, some_free: bool) -> Array:
     if some_free:
         at, G = loss.block((l1 == 0) * 1.0)
         free = l1[at] == 0
-        inverse = invert_psd(restrict(G + 64 * damping(len(G)) * jnp.eye(len(G)), free)) * free
+        inverse = invert_psd(system_on(G, 64 * damping(len(G)), free)) * free
         b = jnp.zeros_like(l1)
         for _ in range(3):  # refinement undoes the damping
             b = b.at[at].add(inverse @ slope[at])
@@ -108,7 +119,7 @@ def path_tangent(path: Array, primals: tuple, tangents: tuple) -> Array:
     def solve(each: tuple) -> Array:
         support, lam, push = each
         at, G = loss.block(support * 1.0)
-        H = restrict(G + jnp.diag(lam * penalty.l2[at] + damping(len(G))), support[at])
+        H = system_on(G, lam * penalty.l2[at] + damping(len(G)), support[at])
         return jnp.zeros_like(push).at[at].set(invert_psd(H) @ (push * support)[at])
 
     return lax.map(solve, (path != 0, lams, jax.jvp(conditions, primals, tangents)[1]))
@@ -131,7 +142,7 @@ def _screen(
         found, solved = follow(G, loss.c[at], loss.size, local, ahead, b[at])
 
         full = jnp.zeros((stride, len(b))).at[:, at].set(found)
-        slopes = loss.c - (found @ loss.columns[at]) @ loss.columns.T
+        slopes = loss.c - (found @ loss.columns(at).T) @ loss.X * loss.unit
         excess = jnp.max(penalty.excess(ahead[:, None], full, slopes), axis=1)
         holds = (excess <= 4 * jnp.max(tolerance(loss.size, full))) & (rows < done + solved)
         gained = jnp.min(jnp.where(holds, stride, np.arange(stride))).astype(done.dtype)

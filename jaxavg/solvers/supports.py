@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxavg.core.linalg import eps, invert_psd, lapack, restrict
+from jaxavg.core.linalg import eps, invert_psd, lapack
 
 _SMALL = 12  # up to this width, elementwise elimination beats a call to LAPACK
 _LARGE = 128  # past this width, it pays to gather the support
@@ -19,6 +19,11 @@ def damping(p: int) -> float:
     return 4 * p**0.5 * eps()
 
 
+def system_on(G: Array, ridge: Array, support: Array) -> Array:
+    """G + diag(ridge) on `support`, and the identity elsewhere, with no large constant in it."""
+    return jnp.where(support[:, None] & support, G, 0) + jnp.diag(jnp.where(support, ridge, 1))
+
+
 def solve_on(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Array, Array]:
     """Solve (G + diag(ridge)) x = side on `support`, for each row of `sides` (m, p).
 
@@ -26,14 +31,14 @@ def solve_on(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Arra
     Not differentiable.
     """
     if len(G) <= _SMALL:
-        x, pivot = _eliminate(restrict(G + jnp.diag(ridge), support), (sides * support).T)
+        x, pivot = _eliminate(system_on(G, ridge, support), (sides * support).T)
         return x.T, pivot
     return lapack(_by_cholesky if len(G) <= _LARGE else _gathered)(G, ridge, support, sides)
 
 
 def _by_cholesky(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Array, Array]:
     # The transpose of a symmetric matrix is already in LAPACK's order.
-    H = restrict(G + jnp.diag(ridge), support).T
+    H = system_on(G, ridge, support).T
     lower = lax.linalg.cholesky(H, symmetrize_input=False)
     return cho_solve((lower, True), (sides * support).T).T, jnp.min(jnp.diagonal(lower)) ** 2
 
@@ -44,10 +49,10 @@ def _gathered(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Arr
 
     def solve(width: int) -> tuple[Array, Array]:
         at = order[:width]
-        x, pivot = _by_cholesky(G[at][:, at], ridge[at], support[at], sides[:, at])
+        x, pivot = _by_cholesky(G[at[:, None], at], ridge[at], support[at], sides[:, at])
         return jnp.zeros_like(sides).at[:, at].set(x), pivot
 
-    widths = np.ceil(len(G) * np.array([0.15, 0.4, 0.65, 1])).astype(int)
+    widths = np.ceil(len(G) * np.array([0.3, 0.6, 1])).astype(int)
     return lax.switch(jnp.sum(jnp.sum(support) > widths), [partial(solve, w) for w in widths])
 
 
@@ -79,7 +84,7 @@ def solve_each(G: Array, ridge: Array, support: Array, sides: Array) -> Array:
     def solve(ridge: Array, support: Array, sides: Array) -> Array:
         probe = lax.stop_gradient((G, ridge, support, sides[:, :1].T))
         ridge = jnp.where(solve_on(*probe)[1] > 0, ridge, jnp.maximum(ridge, damping(len(G))))
-        return invert_psd(restrict(G + jnp.diag(ridge), support)) @ (sides * support[:, None])
+        return invert_psd(system_on(G, ridge, support)) @ (sides * support[:, None])
 
     grid_first = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), (ridge, support, sides))
     return jnp.moveaxis(lax.map(lambda each: solve(*each), grid_first), 0, -1)
