@@ -19,6 +19,14 @@ from jaxavg.estimators.ols import OLS
 from jaxavg.estimators.select import Select
 from jaxavg.estimators.smoothed import Smoothed
 from jaxavg.estimators.stepwise import Stepwise
+from jaxavg.frontend.simulate import sensitivity, simulate
+from jaxavg.frontend.study import Study
+from jaxavg.simulation.guards import DerivativeError
+from jaxavg.simulation.hansen import HansenDGP
+from jaxavg.simulation.linear import LinearDGP, LogisticDGP
+from jaxavg.simulation.risk import risk
+from jaxavg.simulation.sample import Sample, dgp
+from jaxavg.simulation.split import SplitDGP
 from jaxavg.solvers.simplex import simplex_qp
 
 if TYPE_CHECKING:
@@ -53,16 +61,27 @@ __all__ = [
     "MMA",
     "OLS",
     "Averaged",
+    "DerivativeError",
     "Fit",
     "FitError",
+    "HansenDGP",
     "Lasso",
+    "LinearDGP",
+    "LogisticDGP",
     "Regression",
+    "Sample",
     "Select",
     "Smoothed",
+    "SplitDGP",
     "Status",
     "Stepwise",
+    "Study",
     "continuous",
+    "dgp",
     "fit",
     "regress",
+    "risk",
+    "sensitivity",
     "simplex_qp",
+    "simulate",
 ]

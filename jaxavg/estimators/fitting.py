@@ -8,6 +8,7 @@ from typing import Any
 import jax
 from jax import Array
 
+from jaxavg.core.fingerprint import fingerprint
 from jaxavg.core.fit import Fit
 from jaxavg.core.inputs import as_data, check_values
 from jaxavg.core.problem import Problem
@@ -61,7 +62,7 @@ def fit_arrays(
     names: Sequence[str] | None = None,
 ) -> Fit:
     """`fit` on checked shapes. Warnings call the columns by `names`."""
-    result = _compiled(estimator, spec, X, y, weight)
+    result = _compiled(estimator, spec, fingerprint(estimator), X, y, weight)
     if is_traced(result.coef):
         return result
     status = Status(int(result.status))
@@ -73,7 +74,9 @@ def fit_arrays(
     return result
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(jax.jit, static_argnums=(1, 2))
 @jax.default_matmul_precision("highest")
-def _compiled(estimator: Estimator, spec: Spec, X: Array, y: Array, weight: Array | None) -> Fit:
+def _compiled(
+    estimator: Estimator, spec: Spec, code: str, X: Array, y: Array, weight: Array | None
+) -> Fit:
     return run(estimator, Problem.from_rows(spec, X, y, weight))

@@ -1,0 +1,3 @@
+from jaxavg.studies.cli import main
+
+main()

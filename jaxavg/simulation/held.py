@@ -1,0 +1,75 @@
+"""A sample with its draws held fixed, and its truth still a function of the parameters."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxavg.core.family import FAMILIES
+from jaxavg.core.linalg import eps, poison
+from jaxavg.simulation.guards import forbid, tangent
+from jaxavg.simulation.metrics import Metric
+from jaxavg.simulation.replication import observe
+from jaxavg.simulation.sample import Sample
+from jaxavg.simulation.tracing import flow
+
+_NO_TRUTH = (
+    "The regressors move with the parameters, so the true mean must be recomputed with them held "
+    "fixed. Return `coef` in the Sample if the mean is linear in them, or give the DGP a method "
+    "truth(sample) that returns the sample with its truth recomputed."
+)
+_JUMPING_METRIC = (
+    "Metric {name!r} compares the truth with a threshold, so it jumps as the parameters move even "
+    "with the data held fixed, and no score corrects that. Smooth it, or wrap it in `continuous` "
+    "if it does not really jump."
+)
+
+
+def hold(dgp: Any, key: Array, sample: Sample, fit: Any, metric: Metric) -> Sample:
+    """`sample`, which `key` drew, as the score term needs it for `metric` on `fit`."""
+    fixed = lax.stop_gradient(sample)
+    held = dgp.truth(fixed) if hasattr(dgp, "truth") else _infer(dgp, key, sample, fit, metric)
+    if metric.built_in or metric.smoothness:
+        return held
+    jumps = flow(lambda s: metric(fit, s), held).jumps
+    return forbid_leaves(held, jumps, _JUMPING_METRIC.format(name=metric.name))
+
+
+def forbid_leaves(tree: Any, positions: set[int], reason: str) -> Any:
+    leaves, structure = jax.tree.flatten(tree)
+    guarded = [forbid(x, reason) if i in positions else x for i, x in enumerate(leaves)]
+    return jax.tree.unflatten(structure, guarded)
+
+
+def _infer(dgp: Any, key: Array, sample: Sample, fit: Any, metric: Metric) -> Sample:
+    """`truth` for a user's DGP that has none: take the regressors' movement out of the means."""
+    leaves, structure = jax.tree.flatten(sample)
+    position: Any = jax.tree.unflatten(structure, range(len(leaves)))
+    modelled = flow(dgp.log_prob, sample).reads
+    read = modelled | flow(lambda s: metric(fit, s), sample).reads
+    origin = flow(lambda dgp: observe(dgp, key, True).sample, dgp).sources
+
+    def restate(name: str, X: Any) -> Any:
+        mean = getattr(sample, name)
+        if getattr(position, name) not in read or X is None:
+            return mean
+        if sample.coef is None:
+            return mean + tangent(jnp.sum(forbid(X, _NO_TRUTH)))
+        coef, intercept = lax.stop_gradient((sample.coef, sample.intercept))
+        family = FAMILIES[getattr(dgp, "family", "gaussian")]
+        linear = family.mean(X @ coef + (0 if intercept is None else intercept))
+        explained = jnp.max(jnp.abs(linear - mean)) <= eps() ** 0.5 * jnp.max(jnp.abs(mean))
+        return mean - tangent(linear * poison(explained))
+
+    fixed = lax.stop_gradient(sample)
+    held = replace(
+        sample, X=fixed.X, y=fixed.y, latent=fixed.latent, mean=restate("mean", sample.X)
+    )
+    if sample.X_new is None:
+        return held
+    shares_draws = any(source < 0 for source in origin.X_new & (origin.X | origin.y))
+    if position.X_new not in modelled and not shares_draws:
+        return held  # no fit sees these rows, so the loss is continuous in them
+    return replace(held, X_new=fixed.X_new, mean_new=restate("mean_new", sample.X_new))
