@@ -66,13 +66,14 @@ class Design:
                 f"No row is complete: {name!r} is missing in {missing[name]} of {len(table)}. "
                 "Leave it out, or check how the file was read."
             )
+        table.check_layout(scope.columns, used)
         design = cls(parsed, scope)
         terms = design._encode(factors, used)
         design.names = [name for term in terms for name in term]
         design.term_of = [place for place, term in enumerate(terms) for _ in term]
         if parsed.intercept and INTERCEPT in design.names:
             raise ValueError(f"A column is named {INTERCEPT!r}: drop it, or start with '0 +'.")
-        X = _stack(terms, int(used.sum()))
+        X = _stack(terms, used)
         w = None if weight is None else weight.values[used].astype(float)
         return design, Rows(table, used, missing, X, y.values.ravel()[used].astype(float), w)
 
@@ -85,7 +86,7 @@ class Design:
         used = _complete(factors, table)[0]
         if not used.any():
             return np.empty((0, len(self.names))), used
-        return _stack(self._encode(factors, used), int(used.sum())), used
+        return _stack(self._encode(factors, used), used), used
 
     def columns(self, places: set[int]) -> np.ndarray:
         """(p,) whether each column belongs to one of these terms."""
@@ -102,7 +103,7 @@ class Design:
         }
         columns = self._code(needed, prepared, int(used.sum())) if needed else {}
         return [
-            columns[term] if term in columns else {label: factors[label].values[rows]}
+            columns[term] if term in columns else {label: factors[label].values}
             for term, label in zip(terms, self.formula.labels, strict=True)
         ]
 
@@ -185,8 +186,12 @@ def _categories(name: str, values: Any, levels: Sequence | None) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(codes, levels))
 
 
-def _stack(terms: list[dict[str, np.ndarray]], n: int) -> np.ndarray:
-    """The columns side by side, in row order and aligned so that JAX need not copy them."""
+def _stack(terms: list[dict[str, np.ndarray]], used: np.ndarray) -> np.ndarray:
+    """The columns side by side, in row order and aligned so that JAX need not copy them.
+
+    Columns that were not coded still have the rows that are not `used`.
+    """
+    rows, n = np.flatnonzero(used), int(used.sum())
     columns = [column for term in terms for column in term.values()]
     size = n * len(columns)
     memory = np.empty(size + 8)
@@ -194,5 +199,6 @@ def _stack(terms: list[dict[str, np.ndarray]], n: int) -> np.ndarray:
     X = memory[start : start + size].reshape(n, len(columns))
     step = max(1024, _BLOCK // max(1, len(columns)))
     for first in range(0, n if columns else 0, step):
-        X[first : first + step] = np.array([column[first : first + step] for column in columns]).T
+        block = slice(first, first + step)
+        X[block] = np.array([c[block if len(c) == n else rows[block]] for c in columns]).T
     return X

@@ -55,7 +55,7 @@ class Evaluated(NamedTuple):
 class Scope:
     """What the names in a formula meant when it was fitted, and what its transforms learnt."""
 
-    columns: set[str] = field(default_factory=set)
+    columns: dict[str, None] = field(default_factory=dict)  # an ordered set
     captured: dict[str, Any] = field(default_factory=dict)
     state: dict[str, Any] = field(default_factory=dict)
 
@@ -66,7 +66,7 @@ class Scope:
         for names in map(names_in, factors):
             for name in (*names.values, *names.functions):
                 if name in table and name in names.values:
-                    scope.columns.add(name)
+                    scope.columns[name] = None
                 elif name in caller and (name not in TRANSFORMS or callable(caller[name])):
                     scope.captured[name] = caller[name]
                 elif name in names.values and not (name in TRANSFORMS or hasattr(builtins, name)):

@@ -124,10 +124,12 @@ def _names_in(expression: str) -> Names:
     aliases: dict[str, str] = {}
     nodes = list(ast.walk(ast.parse(sanitize_variable_names(expression, {}, aliases))))
     calls = {node.func: node for node in nodes if isinstance(node, ast.Call)}
+    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    local |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
 
     def values() -> Iterator[str]:
         for node in nodes:
-            if isinstance(node, ast.Name) and node not in calls:
+            if isinstance(node, ast.Name) and node not in calls and node.id not in local:
                 yield aliases.get(node.id, node.id)
             elif isinstance(node, ast.Name) and node.id == "Q":
                 yield from (str(a.value) for a in calls[node].args if isinstance(a, ast.Constant))

@@ -2,9 +2,11 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NoReturn
 
+import numpy as np
 import pandas as pd
 
 _MARKS = r"(?:[^\w<>]|[A-Z]{3}\b|R\$|US\$|kr\b|Rs\b|zł|Kč|元|円)*"  # signs, currencies, brackets
@@ -98,6 +100,13 @@ def check_factor(name: str, column: pd.Series) -> None:
         )
 
 
+def is_total(values: np.ndarray) -> bool:
+    """Whether the last value is the sum of several above it."""
+    above, last = values[:-1], float(values[-1])
+    total = float(np.nansum(above))
+    return abs(total - last) < 1e-6 * abs(last) and np.count_nonzero(above) > 2
+
+
 def quoted(name: str) -> str:
     """A column's name as a formula spells it."""
     return name if name.isidentifier() else f"`{name}`"
@@ -113,4 +122,5 @@ def _counts(column: pd.Series) -> pd.Series:
 
 
 def _fold(text: str) -> str:
-    return " ".join(text.replace("\N{ZERO WIDTH SPACE}", "").split()).casefold()
+    text = unicodedata.normalize("NFKC", text).replace("\N{ZERO WIDTH SPACE}", "")
+    return " ".join(text.split()).casefold()

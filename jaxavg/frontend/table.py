@@ -1,12 +1,13 @@
 """A pandas or polars dataframe, read a column at a time and by position."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxavg.frontend.misread import explain_absence, refuse_text
+from jaxavg.frontend.misread import explain_absence, is_total, refuse_text
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
 
@@ -67,6 +68,27 @@ class Table:
     def argument(self, name: str, value: Any) -> pd.Series:
         """An argument that is a column's name, or a value for each row."""
         return self[value] if isinstance(value, str) else self.vector(name, value)
+
+    def check_layout(self, names: Iterable[str], used: np.ndarray) -> None:
+        """Look for the two misreadings that leave every column numeric."""
+        totals = []
+        for name in names if used[-1] else ():
+            if is_real(column := self[name]):
+                if not is_total(numbers(name, column)):
+                    break
+                totals.append(name)
+            if len(totals) == 2:
+                raise ValueError(
+                    f"The last row holds the totals of {totals[0]!r} and {totals[1]!r}. "
+                    "Drop it, with data[:-1]."
+                )
+        numbered = self.index.name is not None or self.index.equals(pd.RangeIndex(len(self)))
+        if not numbered and self.data.iloc[:, -1].isna().all():
+            warnings.warn(
+                f"The last column, {self.names[-1]!r}, is empty. If the file's rows end with a "
+                "separator, pandas has shifted every column: read it with index_col=False.",
+                stacklevel=4,
+            )
 
 
 def _from_polars(column: Any) -> pd.Series:

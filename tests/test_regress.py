@@ -1,0 +1,384 @@
+"""The dataframe front end: formulas, missing rows, misread frames, reports and plots."""
+
+import io
+import pickle
+import subprocess
+import sys
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from matplotlib.text import Text
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxavg as ja
+
+N = 80
+FORMULA = "y ~ a + g + b"  # four columns. Most tests share this shape, and so one compilation.
+
+
+@pytest.fixture
+def data():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "a": rng.normal(size=N),
+            "g": rng.choice(["north", "south", "west"], N),
+            "b": rng.uniform(1, 5, N),
+        }
+    )
+    frame["y"] = 1 + frame.a + 0.5 * (frame.g == "south") + 0.1 * frame.b + rng.normal(size=N)
+    return frame
+
+
+def ols(formula, data, **options):
+    return ja.regress(ja.OLS(), formula, data, **options)
+
+
+def same_coef(result, reference):
+    assert sorted(result.coef.index) == sorted(reference.params.index)
+    assert_allclose(result.coef, reference.params[result.coef.index], rtol=1e-9, atol=1e-11)
+
+
+def matrix(data):
+    return np.column_stack([data.a, data.g == "south", data.g == "west", data.b])
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        FORMULA,
+        "y ~ 0 + g + a",
+        "y ~ a:g + g + a",
+        "np.log(b) ~ a + I(a ** 2) + a:y + center(y)",
+        "y ~ a + C(g, Sum) + b",
+        "y ~ 1",
+    ],
+)
+def test_matches_statsmodels(data, formula):
+    result, reference = ols(formula, data), smf.ols(formula, data).fit()
+    same_coef(result, reference)
+    assert_allclose(result.predict(data[:N:2]), reference.predict(data[:N:2]), rtol=1e-9)
+    assert_allclose(result.residuals, reference.resid, atol=1e-10)
+
+
+def test_terms_stay_in_order_and_enter_whole(data):
+    result = ja.regress(ja.MMA("nested"), FORMULA, data)
+    assert list(result.coef.index) == ["Intercept", "a", "g[T.south]", "g[T.west]", "b"]
+    direct = ja.fit(ja.MMA("nested"), matrix(data), data.y, groups=[0, 1, 1, 2])
+    assert_allclose(result.fit.weights, direct.weights)
+    assert np.sum(result.fit.models, axis=1).tolist() == [0, 1, 3, 4]
+    assert list(ols("y ~ a:b + g + a", data).coef.index)[1:3] == ["a:b", "g[T.south]"]
+
+
+def test_models_by_term_name_and_kept_terms(data):
+    by_name = ja.regress(ja.JMA([[], ["a"], ["g", "a"]]), FORMULA, data, keep="b")
+    rows = [[0, 0, 0, 1], [1, 0, 0, 1], [1, 1, 1, 1]]
+    assert_array_equal(by_name.fit.models, rows)
+    by_term = ja.regress(ja.JMA([[0, 0, 0], [1, 0, 0], [1, 1, 0]]), FORMULA, data, keep=["b"])
+    assert_allclose(by_term.coef, by_name.coef)
+    models = by_name.models()
+    assert models["weight"].is_monotonic_decreasing and models["weight"].sum() == pytest.approx(1)
+    assert models.loc[1, "terms"] == ["a", "b"]
+
+
+def test_term_names_ignore_spacing_and_order(data):
+    result = ols("y ~ a + I(a ** 2) + a:b + b", data, keep=["I(a**2)", "b : a", "Intercept"])
+    assert result.spec.kept == (1, 2)
+
+
+@pytest.mark.parametrize("estimator", [ja.Lasso(0.1), ja.LQA(0.1)])
+def test_penalised_fits_take_columns_singly(data, estimator):
+    result = ja.regress(estimator, FORMULA, data, keep="a")
+    direct = ja.fit(estimator, matrix(data), data.y, keep=[0])
+    assert_allclose(result.coef[1:], direct.coef)
+    assert np.count_nonzero(result.coef[["g[T.south]", "g[T.west]"]]) == 1
+
+
+def test_callers_functions_and_variables(data):
+    knot = 3
+    C = "shadows a transform"  # noqa: F841
+
+    def hinge(x, at):
+        return np.maximum(x - at, 0)
+
+    result = ja.regress(ja.OLS(), "y ~ a + C(g) + hinge(b, knot)", data)
+    assert_allclose(result.coef, ols(FORMULA, data.assign(b=hinge(data.b, knot))).coef)
+    assert_allclose(result.predict(data), result.fitted)
+
+
+def test_integer_powers_do_not_overflow(data):
+    data["k"] = (data.b * 25).astype("int8")
+    expected = ols(FORMULA, data.assign(b=data.k.astype(float) ** 10)).fitted
+    assert_allclose(ols("y ~ a + g + I(k ** 10)", data).fitted, expected)
+
+
+@pytest.mark.parametrize("response", ["y", "center(y)", "Q('y')"])
+def test_dot_leaves_out_the_response(data, response):
+    assert_allclose(ols(f"{response} ~ .", data).coef[1:], ols(FORMULA, data).coef[1:])
+
+
+def test_weights(data):
+    data["w"] = np.linspace(0.5, 3, N)
+    reference = smf.wls(FORMULA, data, weights=data.w).fit()
+    for weight in (data.w, data.w.tolist()):
+        same_coef(ols(FORMULA, data, sample_weight=weight), reference)
+    same_coef(ols("y ~ .", data, sample_weight="w"), reference)
+    with pytest.raises(ValueError, match="another order"):
+        ols(FORMULA, data, sample_weight=data.w[::-1])
+    with pytest.raises(ValueError, match="'a' is negative in row 1"):
+        ols(FORMULA, data, sample_weight="a")
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_families(data, family):
+    data["y"] = data.y > 1.5 if family == "binomial" else np.floor(np.exp(data.y / 2))
+    kind = sm.families.Binomial() if family == "binomial" else sm.families.Poisson()
+    reference = smf.glm(FORMULA, data.astype({"y": float}), family=kind).fit(tol=1e-13)
+    result = ols(FORMULA, data, family=family)
+    same_coef(result, reference)
+    assert_allclose(result.predict(data), reference.fittedvalues, rtol=1e-9)
+    assert family in result.summary()
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        np.arange(N + 4),
+        np.zeros(N + 4, int),
+        pd.date_range("2020-01-01", periods=N + 4)[::-1],
+        pd.MultiIndex.from_arrays([np.arange(N + 4) % 3, np.arange(N + 4) % 2]),
+    ],
+)
+def test_missing_rows_are_dropped_once_and_counted(data, index):
+    data["w"] = 1.0
+    holes = pd.DataFrame(
+        {"a": [np.nan, 0, 0, 0], "g": ["only here", None, "west", "west"], "b": [1, 1, -1, 1]}
+    ).assign(y=9.0, w=[1, 1, 1, np.nan])
+    holed = pd.concat([data[:7], holes, data[7:]]).set_axis(index)
+    formula = "y ~ center(a) + C(g) + log(b)"
+    result = ja.regress(ja.MMA("nested"), formula, holed, sample_weight="w")
+    expected = ja.regress(ja.MMA("nested"), formula, data, sample_weight="w")
+    assert (result.nobs, result.dropped) == (N, 4)
+    assert_allclose(result.fitted, expected.fitted)
+    assert result.fitted.index.equals(holed.index.delete([7, 8, 9, 10]))
+    assert "4 rows dropped for missing values in center(a) (1), C(g) (1)" in result.summary()
+
+
+def test_missing_inputs_of_transforms(data):
+    holed = pd.concat([data[:1].assign(a=np.nan), data], ignore_index=True)
+    assert ols("y ~ I(a > 0) + g + b", holed).dropped == 1
+    assert ols("y ~ I(a.fillna(0)) + g + b", holed[:N]).dropped == 0
+    lagged = ols("y ~ lag(a) + g + b", pd.concat([data[:1], holed], ignore_index=True))
+    assert list(lagged.fitted.index[:2]) == [1, 3]
+
+
+def test_splines_remember_their_knots(data):
+    result = ols("y ~ bs(b, df=4)", data)
+    assert_allclose(result.fitted, smf.ols("y ~ bs(b, df=4)", data).fit().fittedvalues)
+    assert_allclose(result.predict(data[:1]), result.fitted[:1])
+
+
+def test_folds_follow_the_rows_that_are_dropped(data):
+    holed = pd.concat([data[:1].assign(a=np.nan), data], ignore_index=True)
+    folds, grid = np.arange(N + 1) // 27, [0, 0.05, 10]
+    result = ja.regress(ja.Lasso(grid, folds=folds), FORMULA, holed)
+    expected = ja.regress(ja.Lasso(grid, folds=folds[1:]), FORMULA, data)
+    assert_allclose(result.fit.path.score, expected.fit.path.score)
+    assert "chosen lam" in "".join(texts(result.plot()))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda d: d.convert_dtypes(),
+        lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
+        lambda d: d.astype(object),
+        lambda d: d.assign(b=d.b.map(Decimal)),
+        lambda d: d.astype({"g": pd.CategoricalDtype(["north", "unused", "south", "west"])}),
+        lambda d: d.to_dict("list"),
+        lambda d: pl.from_pandas(d),
+        lambda d: pl.from_pandas(d).cast({"g": pl.Categorical}),
+        lambda d: pl.from_pandas(d).cast({"g": pl.Enum(["north", "south", "west"])}),
+    ],
+)
+def test_kinds_of_frame_and_type(data, convert):
+    holed = pd.concat([data, data[:1].assign(a=np.nan), data[:1].assign(g=None)])
+    result, expected = ols("y ~ .", convert(holed)), ols(FORMULA, data)
+    pd.testing.assert_series_equal(result.coef, expected.coef)
+    assert_allclose(result.predict(convert(holed)), [*expected.fitted, np.nan, np.nan])
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_names_stay_intact(data, frame):
+    names = {"a": "años de estudio", "g": "地区", "b": "Sepal.Length", "y": "wage: $"}
+    renamed = frame(data.rename(columns=names).to_dict("list"))
+    for right in (".", "`años de estudio` + 地区 + Sepal.Length"):
+        result = ols(f"`wage: $` ~ {right}", renamed, keep="años de estudio")
+        assert_allclose(result.coef, ols(FORMULA, data).coef)
+        assert list(result.tidy().index[1:3]) == ["años de estudio", "地区[T.south]"]
+        assert "地区[T.west]" in result.summary()
+    logged = ols("`wage: $` ~ `años de estudio` + 地区 + log(`Sepal.Length`)", renamed)
+    assert_allclose(logged.coef, ols("y ~ a + g + log(b)", data).coef)
+
+
+@pytest.mark.parametrize("formula", [FORMULA, "y ~ log(b)", "b ~ a", "y ~ ."])
+@pytest.mark.parametrize(
+    "spell", ["{},5", "{}%", " {}", "1,00{}", "1 00{}", "${}.50", "{} €", "({})", "{}-", "EUR {}"]
+)
+def test_numbers_read_as_text(data, formula, spell):
+    data["b"] = [spell.format(i % 4) for i in range(N)]
+    with pytest.raises(ValueError, match="'b' looks numeric") as error:
+        ols(formula, data)
+    assert repr(spell.format(0)) in str(error.value)
+
+
+@pytest.mark.parametrize("placeholder", ["n/a", "-", "#DIV/0!", "?", " "])
+@pytest.mark.parametrize("rows", [1, N - 10])
+def test_placeholders(data, placeholder, rows):
+    for name, values in (("b", ["0", "1"]), ("g", ["north", "south"])):
+        column = [placeholder] * rows + [values[i % 2] for i in range(N - rows)]
+        with pytest.raises(ValueError, match=f"'{name}'") as error:
+            ols(FORMULA, data.assign(**{name: column}))
+        assert repr(placeholder) in str(error.value)
+
+
+def test_c_makes_a_factor_on_purpose(data):
+    expected = ols(FORMULA, data).coef
+    for levels in (["1,5", "2,5", "3,5"], [1, 2, 3]):
+        recoded = data.assign(g=data.g.map(dict(zip(sorted(set(data.g)), levels, strict=True))))
+        result = ols("y ~ a + C(g) + b", recoded)
+        assert_allclose(result.coef, expected)
+        assert result.coef.index[2] == f"C(g)[T.{levels[1]}]"
+    bands = data.g.map({"north": "18-29", "south": "30-64", "west": "65+"})
+    assert_allclose(ols(FORMULA, data.assign(g=bands)).coef, expected)
+
+
+@pytest.mark.parametrize(
+    ("export", "message"),
+    [
+        (lambda d: d.to_csv(index=False, sep=";"), "no column 'y'.*sep=';'"),
+        (lambda d: "Wages,,,\n" + d.to_csv(index=False), "no column 'y'.*skiprows"),
+        (lambda d: d.to_csv(index=False, decimal=","), "'y' looks numeric"),
+        (lambda d: d.to_csv(index=False).replace(",", ", "), "' y'.*str.strip"),
+        (lambda d: d.to_csv(index=False).replace("west", "west ", 1), "'g' holds both"),
+        (lambda d: d.to_csv(), "'Unnamed: 0'.*index_col"),
+        (lambda d: d.to_csv(index=False) + f"{d.a.sum()},Total,0,{d.y.sum()}", "totals of 'y'"),
+        (lambda d: d.assign(b="2024-01-31").to_csv(index=False), "'b' holds dates"),
+        (lambda d: d.assign(b=d.b.map("{:.2f} kg".format)).to_csv(index=False), "'b' holds .* kg"),
+        (lambda d: d.assign(b=np.nan).to_csv(index=False), "'b' is missing in 80 of 80"),
+    ],
+)
+def test_misread_exports(data, export, message):
+    with pytest.raises(ValueError, match=message):
+        ols("y ~ .", pd.read_csv(io.StringIO(export(data))))
+
+
+def test_shifted_columns_are_pointed_out(data):
+    header, rows = data[["y", "a", "b"]].to_csv(index=False).split("\n", 1)
+    with pytest.warns(UserWarning, match="'b', is empty.*index_col=False"):
+        ols("y ~ 1", pd.read_csv(io.StringIO(header + "\n" + rows.replace("\n", ",\n"))))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ a + bb", {}, "no column 'bb'. Did you mean 'b'"),
+        ("y ~ log(bb)", {}, "no column 'bb'"),
+        ("y ~ . - bb", {}, "no column 'bb'"),
+        ("y ~ a", {"sample_weight": "ww"}, "no column 'ww'"),
+        ("y ~ a", {"sample_weight": [1, 2]}, "sample_weight has shape"),
+        ("y ~ a", {"keep": ["b"]}, "keep names 'b'"),
+        ("y ~ a", {"keep": [0]}, "keep takes the names"),
+        ("y ~ lgo(a)", {}, "lgo"),
+        ("y ~ log(b - b)", {}, r"'log\(b - b\)' is infinite in row 0"),
+        ("y ~ C(g, levels=['north', 'south'])", {}, "level 'west'"),
+        ("g ~ a", {}, "'g' must hold numbers"),
+        ("y + b ~ a", {}, "one response"),
+        ("a + b", {}, "one response"),
+        ("y ~ a | g", {}, "fixed effects"),
+        ("y ~ a +", {}, "Cannot parse"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Data has categories", "ignore:Constructing a Categorical")
+def test_errors_name_the_cause(data, formula, options, message):
+    with pytest.raises(ValueError, match=message):
+        ols(formula, data, **options)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: d.assign(a=np.inf), "'a' is infinite"),
+        (lambda d: d.assign(a=pd.Timestamp("2020")), "'a' holds datetime"),
+        (lambda d: d.set_axis(["a", "g", "a", "y"], axis=1), "several columns named 'a'"),
+        (lambda d: d.set_axis([0, 1, 2, "y"], axis=1), "column '1'"),
+        (lambda d: d[:0], "no rows"),
+        (lambda d: "wages.csv", "must be a pandas or polars DataFrame"),
+    ],
+)
+def test_unusable_frames(data, change, message):
+    with pytest.raises(ValueError, match=message):
+        ols("y ~ .", change(data))
+
+
+def test_predict(data):
+    result = ols("y ~ scale(a) + g + log(b)", data)
+    assert_allclose(result.predict(data[["b", "g", "a"]]), result.fitted)
+    for row in (data[5:6], data.iloc[5], data.iloc[5].to_dict()):
+        assert_allclose(result.predict(row), result.fitted[5:6])
+    new = data[:3].assign(a=[0, np.nan, 0]).set_axis(["p", "q", "p"])
+    assert result.predict(new).isna().to_dict() == {"p": False, "q": True}
+    assert result.predict({"a": 0, "g": None, "b": None}).isna().all()
+    with pytest.raises(ValueError, match="'g' holds the level 'east'"):
+        result.predict(data.assign(g="east"))
+    with pytest.raises(ValueError, match="no column 'b'"):
+        result.predict(data.drop(columns="b"))
+    with pytest.raises(ValueError, match="'b' looks numeric"):
+        result.predict(data.assign(b="1,5"))
+
+
+def test_result_outlives_its_frame_and_pickles(data):
+    result = ols("y ~ center(a) + C(g) + np.log(b)", data)
+    original, expected = data.copy(), smf.ols("y ~ a + g + np.log(b)", data).fit()
+    data.loc[:, "y"] = 0.0
+    copy = pickle.loads(pickle.dumps(result))
+    assert_allclose(copy.predict(original), expected.fittedvalues)
+    assert_allclose(copy.residuals, expected.resid)
+
+
+def texts(figure):
+    return [text.get_text() for text in figure.findobj(Text)]
+
+
+def test_users_text_stays_text(data):
+    names = {"a": "<b>x</b>", "b": r"a$\b$", "g": "_g"}
+    result = ja.regress(ja.MMA("nested"), "y ~ .", data.rename(columns=names))
+    page = result._repr_html_()
+    assert "&lt;b&gt;x&lt;/b&gt;" in page and "<b>" not in page and "mathjax_ignore" in page
+    for kind in (None, "weights", "inclusion", "coef"):
+        assert result.plot(kind)._repr_png_().startswith(b"\x89PNG")  # as math, \b would raise
+    path = ja.regress(ja.Lasso([0, 0.05, 10], tune="bic"), "y ~ .", data.rename(columns=names))
+    legend = "".join(texts(path.plot().axes[0].get_legend()))
+    assert "_g[T.south]" in legend and r"a\$\b\$" in legend
+
+
+def test_summary(data):
+    result = ja.regress(ja.MMA("nested"), FORMULA, data)
+    summary = result.summary()
+    assert repr(summary) == str(summary) and summary._repr_html_() == result._repr_html_()
+    assert all(word in summary for word in ("MMA('nested')", "80 rows", "HC3", "95%", "weight"))
+    assert f"{result.coef['a']:.4f}" in summary
+    assert list(result.tidy()) == ["estimate", "inclusion", "lower", "upper"]
+    with pytest.raises(ValueError, match="no path"):
+        result.plot("path")
+
+
+def test_import_loads_no_front_end_library():
+    heavy = "{'pandas', 'matplotlib', 'formulaic', 'sklearn'}"
+    code = f"import sys, jaxavg; assert not {heavy} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,62 @@
+"""The scikit-learn regressor."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import jaxavg as ja
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(60, 4))
+y = X @ [2, 1, 0.2, 0] + rng.normal(size=60)
+
+
+@parametrize_with_checks([ja.Regressor(ja.Select("nested"))])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_ols_scores_as_linear_regression_does():
+    ours = cross_val_score(ja.Regressor(ja.OLS()), X, y, cv=3)
+    assert_allclose(ours, cross_val_score(LinearRegression(), X, y, cv=3))
+
+
+def test_grid_search_over_nested_parameters_in_a_pipeline():
+    original = ja.MMA("nested")
+    pipeline = make_pipeline(StandardScaler(), ja.Regressor(original))
+    grid = {"regressor__estimator__penalty": [2, 1e6]}
+    search = GridSearchCV(pipeline, grid, cv=3, error_score="raise").fit(X, y)
+    good, empty = search.cv_results_["mean_test_score"]
+    assert good > 0.5 > empty
+    assert search.best_estimator_[-1].estimator == original
+    assert_allclose(search.predict(X), ja.fit(original, X, y).fitted)
+
+
+def test_parameters():
+    model = ja.Regressor(ja.OLS()).set_params(estimator__lam=0.5, estimator=ja.Lasso(), keep=[0])
+    assert model.get_params()["estimator__lam"] == 0.5
+    assert clone(model).get_params() == model.get_params()
+    with pytest.raises(ValueError, match="Invalid parameter 'alpha'"):
+        model.set_params(estimator__alpha=1)
+    with pytest.raises(ValueError, match="lam must be"):
+        model.set_params(estimator__lam=-1)
+
+
+def half_of_ols(X, y):
+    return ja.fit(ja.OLS(), X, y).coef / 2
+
+
+@pytest.mark.parametrize("estimator", [ja.MMA("nested"), half_of_ols])
+def test_clones_and_pickles(estimator):
+    model = pickle.loads(pickle.dumps(clone(ja.Regressor(estimator)).fit(X, y)))
+    expected = ja.fit(estimator, X, y)
+    assert_allclose(model.predict(X), expected.fitted)
+    assert_allclose(model.fit(X, y).coef_, expected.coef)
