@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxavg.core.criteria import deviance
 from jaxavg.core.derived import Traced, derived
 from jaxavg.core.factor import Factor, factorise
 from jaxavg.core.fit import Fit
@@ -22,7 +23,7 @@ _BLOCK = 2**20  # numbers in the working arrays of one block of models
 class Candidates(Traced, ABC):
     """m candidate models. A user's penalty function reads `k`, `rss`, `n` and `sigma2`."""
 
-    def __init__(self, problem: Problem, models: np.ndarray) -> None:
+    def __init__(self, problem: Problem, models: Any) -> None:
         self.problem, self.models, self.n = problem, models, problem.n
 
     @property
@@ -37,18 +38,12 @@ class Candidates(Traced, ABC):
 
     @property
     @abstractmethod
-    def leverage(self) -> Array:
-        """(n, m) hat values."""
-
-    @property
-    @abstractmethod
     def loo(self) -> Array:
         """(n, m) leave-one-out residuals."""
 
-    @property
     @abstractmethod
-    def same_span(self) -> Array:
-        """(m, m) whether two models span the same space."""
+    def weighted_leverage(self, residuals: Array) -> Array:
+        """(m,) the sum over rows of the squared `residuals` (n,) times the hat value."""
 
     @abstractmethod
     def coef(self, weights: Array) -> Array:
@@ -58,6 +53,11 @@ class Candidates(Traced, ABC):
     def excess(self) -> Array:
         """(m,) each model's RSS less the full model's."""
         return jnp.sum(self.lost**2, axis=1)
+
+    @property
+    def press(self) -> Array:
+        """(m,) sums of squared leave-one-out residuals."""
+        return jnp.sum(self.loo**2, axis=0)
 
     @derived
     def rss(self) -> Array:
@@ -72,11 +72,13 @@ class Candidates(Traced, ABC):
     @derived
     def deviance(self) -> Array:
         """(m,) -2 log-likelihood, up to a constant."""
-        return self.n * jnp.log(self.rss / self.n)
+        return deviance(self.rss, self.n)
 
     @derived
     def fittable(self) -> Array:
         """(m,) the models with rank below n, less repeats of an earlier row."""
+        if not isinstance(self.models, np.ndarray):
+            return self.k < self.n
         first = np.unique(self.models, axis=0, return_index=True)[1]
         return (self.k < self.n) & np.isin(np.arange(len(self.models)), first)
 
@@ -109,9 +111,8 @@ class Nested(Candidates):
     def excess(self) -> Array:
         return self.problem.factor.z**2 @ (~self.models.T * 1.0)
 
-    @property
-    def leverage(self) -> Array:
-        return leverage(self.problem, self.problem.factor.inverse, self.models)
+    def weighted_leverage(self, residuals: Array) -> Array:
+        return residuals**2 @ leverage(self.problem, self.problem.factor.inverse, self.models)
 
     @derived
     def loo(self) -> Array:
@@ -120,6 +121,7 @@ class Nested(Candidates):
 
     @property
     def same_span(self) -> Array:
+        """(m, m) whether two models span the same space."""
         return self.k[:, None] == self.k
 
     def coef(self, weights: Array) -> Array:
@@ -128,7 +130,7 @@ class Nested(Candidates):
 
 
 class Listed(Candidates):
-    """Any models. Each is factored from the columns of the full factor, whatever n is."""
+    """Any models, traced or not. Each is factored from the full factor, whatever n is."""
 
     def _map(self, f: Any, over: Any, rows: int) -> Any:
         return lax.map(f, over, batch_size=max(1, _BLOCK // max(1, rows * self.problem.spec.p)))
@@ -150,12 +152,11 @@ class Listed(Candidates):
     def lost(self) -> Array:
         return self.problem.factor.z - self.coefs @ self.problem.factor.r.T
 
-    @property
-    def leverage(self) -> Array:
-        def column(f: Factor) -> Array:
-            return leverage(self.problem, f.inverse, f.active[None])[:, 0]
+    def weighted_leverage(self, residuals: Array) -> Array:
+        def total(f: Factor) -> Array:
+            return residuals**2 @ leverage(self.problem, f.inverse, f.active[None])[:, 0]
 
-        return self._map(column, self.factors, len(self.problem.y)).T
+        return self._map(total, self.factors, len(self.problem.y))
 
     @derived
     def loo(self) -> Array:
@@ -179,5 +180,9 @@ class Listed(Candidates):
 
 def fit_candidates(problem: Problem, models: Models) -> Candidates:
     """Fit the candidates that `models` names."""
+    if models == "all":
+        from jaxavg.core.subsets import Subsets  # which builds on this module
+
+        return Subsets(problem)
     kind = Nested if models == "nested" else Listed
     return kind(problem, model_matrix(models, problem.spec))

@@ -11,6 +11,11 @@ from jaxavg.core.linalg import divide, eps
 INFORMATION = ("aic", "aicc", "bic")
 
 
+def deviance(rss: Any, n: Any) -> Array:
+    """-2 log-likelihood of a least-squares fit, up to a constant."""
+    return n * jnp.log(rss / n)
+
+
 def information(criterion: str, deviance: Any, k: Any, n: Any) -> Array:
     """AIC, AICc or BIC, from -2 log-likelihood (n ln(RSS/n) for least squares) and the rank."""
     if criterion == "bic":

@@ -11,10 +11,19 @@ from jaxavg.core.linalg import divide, eps
 from jaxavg.core.problem import Problem
 
 
+def least_slack() -> float:
+    """A row has leverage 1 if 1 - h is no more than this."""
+    return max(1e-10, 100 * eps())
+
+
+def base_leverage(problem: Problem) -> Array:
+    """(n,) the hat values of the model without columns."""
+    return problem.weigh(problem.ones) ** 2 / problem.total * problem.spec.intercept
+
+
 def leverage(problem: Problem, inverse: Array, chain: Any) -> Array:
     """(n, m) the hat values of the models `chain` (m, p), whose basis is Xc inverse."""
-    constant = problem.weigh(problem.ones) ** 2 / problem.total * problem.spec.intercept
-    return constant[:, None] + (problem.Xc @ inverse) ** 2 @ (chain.T * 1.0)
+    return base_leverage(problem)[:, None] + (problem.Xc @ inverse) ** 2 @ (chain.T * 1.0)
 
 
 def loo_residuals(problem: Problem, inverse: Array, chain: Any, z: Array) -> Array:
@@ -22,7 +31,7 @@ def loo_residuals(problem: Problem, inverse: Array, chain: Any, z: Array) -> Arr
     basis, effects = problem.Xc @ inverse, z[:, None] * chain.T
     residuals = problem.yc[:, None] - basis @ effects
     slack = 1 - leverage(problem, inverse, chain)
-    regular = slack > max(1e-10, 100 * eps())
+    regular = slack > least_slack()
     loo = residuals * divide(1, slack, regular)
     if problem.known is not None or problem.spec.p == 0:  # Gaussian rows never have leverage 1
         return loo

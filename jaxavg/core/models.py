@@ -10,6 +10,8 @@ from jaxavg.core.spec import Spec
 # "nested", "all", a matrix of zeros and ones, or (for `regress`) lists of term names.
 Models = Any
 
+LISTED_TERMS = 12  # up to here, a fit over "all" lists every model
+
 
 def freeze(models: Models) -> Models:
     """Check `models` and make it hashable."""
@@ -48,8 +50,7 @@ def model_matrix(models: Models, spec: Spec) -> np.ndarray:
     if models == "nested":
         return spec.term_of < np.arange(terms + 1)[:, None]
     if models == "all":
-        bits = np.arange(2**terms)[:, None] >> np.maximum(spec.term_of, 0) & 1
-        return (bits == 1) | (spec.term_of < 0)
+        return columns_of(bits(np.arange(2**terms), terms), spec)
     if names_terms(models) and any(models):
         raise ValueError("models lists term names: use `regress`, or a matrix of zeros and ones.")
     matrix = np.array(models, dtype=bool)
@@ -68,6 +69,35 @@ def model_matrix(models: Models, spec: Spec) -> np.ndarray:
     return spec.arrange(matrix) | (spec.term_of < 0)
 
 
+def sizes(models: Models, spec: Spec) -> list[int]:
+    """The numbers of columns that the candidates have."""
+    if models != "all":
+        return np.unique(model_matrix(models, spec).sum(axis=1)).tolist()
+    found = {len(spec.kept)}
+    for term in spec.terms:
+        found |= {size + len(term) for size in found}
+    return sorted(found)
+
+
+def is_vast(models: Models, spec: Spec) -> bool:
+    """Whether the candidates are too many to list."""
+    return models == "all" and len(spec.terms) > LISTED_TERMS
+
+
+def check_limit(models: Models, spec: Spec, limit: int, method: str, alternative: str) -> None:
+    """Refuse "all" over more than `limit` terms."""
+    if models == "all" and len(spec.terms) > limit:
+        raise ValueError(
+            f"models='all' has a limit of {limit} free terms for {method}, but there are "
+            f"{len(spec.terms)}. Move some to `keep`, join them in `groups`, or use {alternative}."
+        )
+
+
+def bits(index: Any, terms: int) -> Any:
+    """(..., t) the terms of the models at these places in "all"."""
+    return index[..., None] >> np.arange(terms) & 1 == 1
+
+
 def columns_of(terms: Any, spec: Spec) -> Any:
     """(..., p) the columns of the models with these (..., t) terms, kept columns included."""
     xp = np if isinstance(terms, np.ndarray) else jnp
@@ -75,6 +105,7 @@ def columns_of(terms: Any, spec: Spec) -> Any:
     return xp.concatenate([always, terms], axis=-1)[..., spec.term_of + 1]
 
 
-def preference(matrix: np.ndarray) -> np.ndarray:
+def preference(matrix: Any) -> Any:
     """(m,) each model's place in a tie: fewer columns first, then earlier columns."""
-    return np.argsort(np.lexsort([*~matrix.T[::-1], matrix.sum(axis=1)]))
+    xp = np if isinstance(matrix, np.ndarray) else jnp
+    return xp.argsort(xp.lexsort([*~matrix.T[::-1], matrix.sum(axis=1)]))

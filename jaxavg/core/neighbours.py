@@ -7,10 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxavg.core.criteria import deviance
 from jaxavg.core.factor import Factor, factorise, rank_tolerance
 from jaxavg.core.linalg import divide
 from jaxavg.core.models import columns_of
 from jaxavg.core.problem import Problem
+from jaxavg.core.subsets import Subsets
+
+_FEW = 8
 
 
 class Neighbours:
@@ -34,14 +38,17 @@ class Neighbours:
             places = jnp.where(inside, np.arange(p), p)
         return factorise(_take(A, places), z), places
 
-    def coef(self, terms: Array) -> Array:
-        """(p,) the model's coefficients."""
+    def fit(self, terms: Array) -> tuple[Array, Array, Array]:
+        """The model's (p,) coefficients, rank and deviance, with their derivatives."""
+        spec = self.problem.spec
         factor, places = self._fit(self.A, self.z, terms)
-        return jnp.zeros(self.problem.spec.p).at[places].set(factor.coef, mode="drop")
+        coef = jnp.zeros(spec.p).at[places].set(factor.coef, mode="drop")
+        k = jnp.sum(factor.active) + spec.intercept
+        return coef, k, self._deviance(self.rss + factor.rss, factor, places)
 
     def __call__(self, terms: Array) -> tuple[Array, Array]:
         """(1 + t,) ranks and deviances: of the model, then with each term added or dropped."""
-        problem, spec = self.problem, self.problem.spec
+        spec = self.problem.spec
         A, z, rss = lax.stop_gradient((self.A, self.z, self.rss))
         factor, places = self._fit(A, z, terms)
         least = rank_tolerance() ** 2 * jnp.sum(A**2, axis=0)
@@ -73,15 +80,37 @@ class Neighbours:
         change, squares = (jnp.where(terms, a, b) for a, b in zip(dropped, added, strict=True))
         k = jnp.sum(factor.active) + spec.intercept + jnp.append(0.0, change)
         rss += jnp.append(residuals @ residuals, squares)
-        return k, problem.n * jnp.log(jnp.maximum(rss, self._floor(factor, places)) / problem.n)
+        return k, self._deviance(rss, factor, places)
 
-    def _floor(self, factor: Factor, places: Array) -> Array:
+    def _deviance(self, rss: Array, factor: Factor, places: Array) -> Array:
         problem = self.problem
         if self.wide:  # `floor` reads the factor, so ask a problem with this model's columns only
             X = _take(problem.X, places)
             problem = Problem(problem.spec, X, problem.y, problem.n, problem.ones, problem.weight)
             vars(problem)["factor"] = factor
-        return problem.floor
+        return deviance(jnp.maximum(rss, problem.floor), problem.n)
+
+
+class Tabulated:
+    """`Neighbours` for a few terms, when it is quicker to fit every subset once."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.subsets = Subsets(problem)
+        self.worth = 2 ** np.arange(len(problem.spec.terms))
+
+    def fit(self, terms: Array) -> tuple[Array, Array, Array]:
+        subsets, index = self.subsets, jnp.sum(terms * self.worth)
+        coef = subsets.coef((np.arange(len(subsets.k)) == index) * 1.0)
+        return coef, subsets.k[index], subsets.deviance[index]
+
+    def __call__(self, terms: Array) -> tuple[Array, Array]:
+        index = jnp.sum(terms * self.worth) ^ np.append(0, self.worth)
+        return self.subsets.k[index], lax.stop_gradient(self.subsets.deviance)[index]
+
+
+def fit_neighbours(problem: Problem, width: int) -> Neighbours | Tabulated:
+    """The quicker way to fit neighbours, for models of at most `width` columns."""
+    return Tabulated(problem) if problem.spec.p <= _FEW else Neighbours(problem, width)
 
 
 def _take(a: Array, places: Array) -> Array:

@@ -47,7 +47,7 @@ class Averaged(OverModels):
         return int(self.penalty is None or isinstance(self.penalty, Continuous))
 
     def estimate(self, problem: Problem) -> Fit:
-        fit = minimise(problem, self.models, self._cost, loo=self.residuals == "loo")
+        fit = minimise(problem, self.models, self._cost, loo=self.needs_rows, separable=False)
         no_variance = (fit.status == Status.BAD_RESULT) & (problem.rank >= problem.n)
         return replace(fit, status=jnp.where(no_variance, Status.NO_VARIANCE, fit.status))
 

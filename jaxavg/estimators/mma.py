@@ -67,9 +67,9 @@ class MMA(OverModels):
 
     def _robust_cost(self, candidates: Candidates) -> Array:
         problem = candidates.problem
-        squares = (problem.yc - problem.Xc @ problem.factor.coef) ** 2
+        residuals = problem.yc - problem.Xc @ problem.factor.coef
         inflation = divide(problem.n, problem.n - problem.rank, problem.rank < problem.n)
-        return self.penalty * inflation * (squares @ candidates.leverage)
+        return self.penalty * inflation * candidates.weighted_leverage(residuals)
 
 
 def _nested(candidates: Candidates, price: Array) -> Fit:

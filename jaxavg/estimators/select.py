@@ -1,19 +1,23 @@
 """Selection of one candidate model."""
 
 from dataclasses import KW_ONLY, replace
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxavg.core.candidates import Candidates, fit_candidates
-from jaxavg.core.criteria import INFORMATION, information, tie_tolerance
+from jaxavg.core.candidates import Candidates, Listed, fit_candidates
+from jaxavg.core.criteria import INFORMATION, deviance, information, tie_tolerance
 from jaxavg.core.fit import Fit
-from jaxavg.core.models import preference
+from jaxavg.core.models import check_limit, is_vast, preference, sizes
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import parameters, require_choice, require_count, require_scalar
+from jaxavg.core.search import best_subset, without_gradient
+from jaxavg.core.spec import Spec
 from jaxavg.core.status import first_failure
+from jaxavg.core.sweep import sweep
 from jaxavg.estimators.base import OverModels
 from jaxavg.estimators.variance import error_variance
 
@@ -45,37 +49,60 @@ class Select(OverModels):
     def needs_rows(self) -> bool:
         return self.criterion == "cv" and self.size is None
 
+    @property
+    def _logarithmic(self) -> bool:
+        return self.size is None and self.criterion in INFORMATION
+
     def estimate(self, problem: Problem) -> Fit:
-        candidates = fit_candidates(problem, self.models)
+        check_limit(self.models, problem.spec, 30, "best subset", "Stepwise or Lasso")
+        self._check_size(problem.spec)
+        if is_vast(self.models, problem.spec):
+            candidates: Candidates = Listed(problem, self._shortlist(problem))
+        else:
+            candidates = fit_candidates(problem, self.models)
         scores = jnp.where(self._eligible(candidates), self._scores(candidates), np.inf)
         best = jnp.min(scores)
-        # An information criterion moves by n times the relative change in RSS.
-        logarithmic = self.size is None and self.criterion in INFORMATION
-        tied = scores <= best + tie_tolerance() * (problem.n if logarithmic else jnp.abs(best))
+        tied = scores <= best + self._tie(problem, best)
         place = preference(candidates.models) * 1.0
         weights = (place == jnp.min(jnp.where(tied, place, np.inf))) * 1.0
         fit = candidates.average(weights, best, best < np.inf)
         return replace(fit, status=first_failure(self._variance(problem)[1], fit.status))
 
+    def _shortlist(self, problem: Problem) -> Array:
+        """A few of the models in "all", the best among them."""
+        fixed, frozen = lax.stop_gradient(self), without_gradient(problem)
+        # Without spare rows the large models all fit exactly, and so bound nothing.
+        if self._logarithmic and problem.known is None and len(problem.y) <= problem.spec.p + 2:
+            return sweep(frozen, partial(information, self.criterion, n=frozen.n)).models
+        score = None if self.needs_rows else partial(fixed._score, frozen)
+        return best_subset(frozen, score, partial(self._tie, frozen), self.size)[None]
+
+    def _tie(self, problem: Problem, best: Array) -> Array:
+        # An information criterion moves by n times the relative change in RSS.
+        return tie_tolerance() * (problem.n if self._logarithmic else jnp.abs(best))
+
     def _variance(self, problem: Problem) -> tuple[Any, Any]:
         needed = self.criterion == "cp" and self.size is None
         return error_variance(problem, self.sigma2) if needed else (None, 0)
 
+    def _check_size(self, spec: Spec) -> None:
+        if self.size is not None and self.size not in (choices := sizes(self.models, spec)):
+            raise ValueError(f"No candidate has size={self.size}. Choose from {choices}.")
+
     def _eligible(self, candidates: Candidates) -> Array:
         if self.size is None:
             return candidates.valid
-        sizes = candidates.models.sum(axis=1)
-        if self.size not in sizes:
-            raise ValueError(
-                f"No candidate has size={self.size}. Choose from {np.unique(sizes).tolist()}."
-            )
-        return candidates.fittable & (sizes == self.size)
+        return candidates.fittable & (candidates.models.sum(axis=1) == self.size)
 
     def _scores(self, candidates: Candidates) -> Array:
-        if self.size is not None:
-            return candidates.rss
-        if self.criterion == "cp":
-            return candidates.rss + 2 * self._variance(candidates.problem)[0] * candidates.k
-        if self.criterion == "cv":
-            return jnp.maximum(jnp.sum(candidates.loo**2, axis=0), candidates.problem.floor)
-        return information(self.criterion, candidates.deviance, candidates.k, candidates.n)
+        if self._logarithmic:
+            return information(self.criterion, candidates.deviance, candidates.k, candidates.n)
+        if self.needs_rows:
+            return jnp.maximum(candidates.press, candidates.problem.floor)
+        return self._score(candidates.problem, candidates.rss, candidates.k)
+
+    def _score(self, problem: Problem, rss: Array, k: Array) -> Array:
+        """Any criterion but "cv", for least squares."""
+        if self._logarithmic:
+            return information(self.criterion, deviance(rss, problem.n), k, problem.n)
+        return rss if self.size is not None else rss + 2 * self._variance(problem)[0] * k

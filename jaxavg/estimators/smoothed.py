@@ -1,6 +1,7 @@
 """Smoothed information-criterion weights."""
 
 from dataclasses import KW_ONLY
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from jaxavg.core.candidates import fit_candidates
 from jaxavg.core.criteria import INFORMATION, information
 from jaxavg.core.fit import Fit
+from jaxavg.core.models import check_limit, is_vast
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import parameters, require_choice
+from jaxavg.core.sweep import sweep
 from jaxavg.estimators.base import OverModels
 
 
@@ -36,6 +39,9 @@ class Smoothed(OverModels):
         return 2
 
     def estimate(self, problem: Problem) -> Fit:
+        if is_vast(self.models, problem.spec):
+            check_limit(self.models, problem.spec, 30, "smoothed weights", "'nested' or Lasso")
+            return sweep(problem, partial(information, self.criterion, n=problem.n))
         candidates = fit_candidates(problem, self.models)
         scores = information(self.criterion, candidates.deviance, candidates.k, problem.n)
         scores = jnp.where(candidates.valid, scores, np.inf)

@@ -13,7 +13,7 @@ from jaxavg.core.criteria import information, tie_tolerance
 from jaxavg.core.fit import Fit
 from jaxavg.core.linalg import tiny
 from jaxavg.core.models import columns_of
-from jaxavg.core.neighbours import Neighbours
+from jaxavg.core.neighbours import fit_neighbours
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import parameters, require_choice, require_count, require_scalar
 from jaxavg.core.spec import Spec
@@ -73,16 +73,15 @@ class Stepwise(Estimator):
             raise ValueError(
                 f"No model has size={self.size}. Choose from {len(spec.kept)} to {spec.p}."
             )
-        neighbours = Neighbours(problem, self._width(problem))
+        neighbours = fit_neighbours(problem, self._width(problem))
         fixed = lax.stop_gradient(self)
 
-        def choose(terms: Array) -> tuple[Array, Any]:
+        def choose(terms: Array) -> Array:
             k, deviance = neighbours(terms)
-            move = fixed._move(terms, k, deviance, spec, n) & (k[0] < n)
-            return move, (k[0], deviance[0])
+            return fixed._move(terms, k, deviance, spec, n) & (k[0] < n)
 
-        start = jnp.full(len(spec.terms), self._starts_full)
-        terms, (k, deviance), ended = _walk(choose, start)
+        terms, ended = _walk(choose, jnp.full(len(spec.terms), self._starts_full))
+        coef, k, deviance = neighbours.fit(terms)
         status = first_failure(
             failure(~self._in_range(), Status.BAD_PARAMETER),
             failure(k >= n, Status.NO_CANDIDATE),
@@ -93,7 +92,7 @@ class Stepwise(Estimator):
         else:
             criterion = information("bic" if self.criterion == "bic" else "aic", deviance, k, n)
         models = columns_of(terms, spec)[None]
-        return Fit(neighbours.coef(terms), criterion=criterion, models=models, status=status)
+        return Fit(coef, criterion=criterion, models=models, status=status)
 
     def _in_range(self) -> Array:
         levels = jnp.array([self.p_enter, self.p_remove])
@@ -149,23 +148,24 @@ def _least(scores: Array, allowed: Array, terms: Array, tie: Any) -> Array:
     return tied & (place == jnp.min(place, where=tied, initial=np.inf))
 
 
-def _walk(choose: Callable, start: Array) -> tuple[Array, Any, Array]:
-    """Follow `choose`: the last model, what `choose` said of it, and whether the walk ended.
+def _walk(choose: Callable, start: Array) -> tuple[Array, Array]:
+    """Follow `choose`: the last model, and whether the walk ended.
 
     F tests of unequal degrees of freedom can lead round in a circle. The walk then ends before it
     returns to a landmark, which is renewed at every power of two (Brent's method).
     """
 
     def step(state: tuple) -> tuple:
-        terms, landmark, _, _, count = state
-        move, summary = choose(terms)
+        terms, landmark, _, count = state
+        move = choose(terms)
         landmark = jnp.where(count & (count - 1) == 0, terms, landmark)
         ended = ~jnp.any(move) | jnp.all(terms ^ move == landmark)
-        return terms ^ (move & ~ended), landmark, summary, ended, count + 1
+        return terms ^ (move & ~ended), landmark, ended, count + 1
 
     def unfinished(state: tuple) -> Array:
-        return ~state[3] & (state[4] < 20 * len(start) + 100)
+        return ~state[2] & (state[3] < 20 * len(start) + 100)
 
-    state = start, start, (jnp.zeros(()), jnp.zeros(())), False, 0
-    terms, _, summary, ended, _ = lax.while_loop(unfinished, step, state)
-    return terms, summary, ended
+    if len(start) == 0:
+        return start, jnp.array(True)
+    terms, _, ended, _ = lax.while_loop(unfinished, step, (start, start, jnp.array(False), 0))
+    return terms, ended

@@ -5,44 +5,92 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxavg.core.candidates import Candidates, Nested, fit_candidates
+from jaxavg.core.candidates import Candidates, Listed, Nested, fit_candidates
 from jaxavg.core.criteria import tie_tolerance
 from jaxavg.core.fit import Fit
-from jaxavg.core.models import Models
+from jaxavg.core.models import Models, check_limit, is_vast
 from jaxavg.core.problem import Problem
 from jaxavg.core.status import Status, failure
+from jaxavg.core.subsets import Subsets
+from jaxavg.solvers.columns import ENTERING, Columns, at_optimum, generate, quadratic
 from jaxavg.solvers.simplex import solve_simplex
 
+_DENSE = 128  # listed models for which one QP beats column generation
+_TABLE = 2**27  # leave-one-out residuals worth holding in memory
 
-def minimise(problem: Problem, models: Models, cost: Callable[[Candidates], Any], loo: bool) -> Fit:
+
+def minimise(
+    problem: Problem,
+    models: Models,
+    cost: Callable[[Candidates], Any],
+    loo: bool,
+    separable: bool = True,
+) -> Fit:
     """Minimise the squared norm of the weighted residuals plus the weighted cost, over n.
 
-    The residuals are leave-one-out if `loo`. A model that costs infinity gets weight 0.
+    The residuals are leave-one-out if `loo`. A model that costs infinity gets weight 0. The cost
+    is `separable` if a model's does not depend on which other models there are.
     """
-    candidates = fit_candidates(problem, models)
+    spec = problem.spec
+    if loo:
+        check_limit(models, spec, 16, "leave-one-out averaging", "'nested' or MMA(robust=True)")
+    check_limit(models, spec, 22, "Mallows averaging", "'nested', Smoothed or Lasso")
+    candidates: Any = fit_candidates(problem, models)
     costs = jnp.broadcast_to(cost(candidates), candidates.k.shape) * 1.0
     broken = jnp.any(candidates.valid & ~(costs > -np.inf))
     allowed = candidates.valid & (costs != np.inf)
     costs = jnp.where(allowed & ~broken, costs, 0)
-    allowed &= ~_repeats(candidates, costs, allowed)
 
-    residuals = candidates.loo if loo else candidates.lost.T
-    # Measured from one good model's residuals, the criterion keeps its digits at any n.
-    squares = jnp.sum(lax.stop_gradient(residuals) ** 2, axis=0)
-    origin = residuals[:, jnp.argmin(jnp.where(allowed, squares, np.inf))]
-    spread = residuals - origin[:, None]
-    Q, c = spread.T @ spread, origin @ spread + costs / 2
-    weights, certified = solve_simplex(Q, c, allowed, isinstance(candidates, Nested))
+    # The optimum needs one model more than the residuals have dimensions, and for leave-one-out
+    # residuals, which have n, it uses far fewer.
+    room = 1 + ENTERING + (min(len(problem.y), 4 * spec.p + 8) if loo else spec.p)
+    few = isinstance(candidates, Listed) and len(costs) <= max(_DENSE, room)
+    if isinstance(candidates, Nested) or few:
+        allowed &= ~_repeats(candidates, costs, allowed)
+        residuals = _residuals(candidates, loo)
+        Q, c = quadratic(residuals, costs, allowed)
+        weights, certified = solve_simplex(Q, c, allowed, isinstance(candidates, Nested))
+        listed, status = weights, failure(~certified, Status.NOT_CONVERGED)
+    else:
+        vast = is_vast(models, spec)
+        columns = _columns(candidates, loo, vast)
+        promise = candidates.excess + costs + loo * 2 * candidates.rss * candidates.k / problem.n
+        twins = ~jnp.all(problem.factor.active)
+        index, start, status = generate(columns, costs, allowed, promise, twins, room)
+        # The derivative is that of the problem on the chosen models alone.
+        costs = costs[index]
+        if vast:
+            candidates = candidates.take(index)
+            costs = jnp.where(start > 0, cost(candidates), 0) if separable else costs
+        residuals = _residuals(candidates, loo) if vast else columns.take(index)
+        weights = listed = at_optimum(*quadratic(residuals, costs, start > 0), start)
+        if not vast:
+            listed = jnp.zeros(len(allowed)).at[index].add(weights)
 
     value = jnp.sum((residuals @ weights) ** 2) + costs @ weights
     value += 0 if loo else problem.factor.rss
-    statuses = failure(broken, Status.BAD_RESULT), failure(~certified, Status.NOT_CONVERGED)
-    return candidates.average(weights, value / problem.n, allowed, *statuses)
+    statuses = failure(broken, Status.BAD_RESULT), status
+    return candidates.average(listed, value / problem.n, allowed, *statuses)
 
 
-def _repeats(candidates: Candidates, costs: Array, allowed: Array) -> Array:
+def _residuals(candidates: Candidates, loo: bool) -> Array:
+    return candidates.loo if loo else candidates.lost.T
+
+
+def _columns(candidates: Candidates, loo: bool, vast: bool) -> Columns:
+    """The models' residuals: from a table, or computed on demand where a table is too large."""
+    problem = candidates.problem
+    large = len(problem.y) * len(candidates.k) > _TABLE if loo else vast
+    if not (large and isinstance(candidates, Subsets)):
+        table = _residuals(candidates, loo)
+        return Columns(lambda u: u @ table, lambda index: table[:, index])
+    project = candidates.project_loo if loo else candidates.project_lost
+    return Columns(project, lambda index: _residuals(candidates.take(index), loo))
+
+
+def _repeats(candidates: Any, costs: Array, allowed: Array) -> Array:
     """(m,) the models for which an earlier one spans the same space and costs no more."""
     earlier = np.tri(len(costs), k=-1, dtype=bool) & allowed
     as_cheap = costs <= (costs + tie_tolerance() * jnp.abs(costs))[:, None]

@@ -1,0 +1,113 @@
+"""All subsets of the terms, as candidates."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxavg.core.candidates import Candidates, Listed
+from jaxavg.core.derived import derived
+from jaxavg.core.factor import triangle
+from jaxavg.core.leverage import base_leverage
+from jaxavg.core.models import bits, check_limit, columns_of, model_matrix
+from jaxavg.core.problem import Problem
+from jaxavg.core.tree import Tree
+
+_BLOCK = 2**18  # residuals in one block of rows
+
+
+class Subsets(Candidates):
+    """The 2^t models in binary order. No array has a row per model unless it is asked for."""
+
+    def __init__(self, problem: Problem) -> None:
+        check_limit("all", problem.spec, 22, "a list of fits", "'nested'")
+        self.problem, self.n = problem, problem.n
+        first = len(problem.spec.terms) - _levels(len(problem.spec.terms))
+        self.tree = Tree(problem.factor, problem.spec, bits(np.arange(2**first), first))
+
+    @cached_property
+    def models(self) -> np.ndarray:  # type: ignore[override]
+        return model_matrix("all", self.problem.spec)
+
+    def take(self, index: Array) -> Listed:
+        """The models at these places."""
+        spec = self.problem.spec
+        return Listed(self.problem, columns_of(bits(index, len(spec.terms)), spec))
+
+    @derived
+    def k(self) -> Array:
+        return self.tree.rank + float(self.problem.spec.intercept)
+
+    @derived
+    def fittable(self) -> Array:
+        return self.k < self.n
+
+    @property
+    def excess(self) -> Array:
+        return self.tree.excess
+
+    @derived
+    def _factor_rows(self) -> Array:
+        return jnp.column_stack([self.problem.factor.r, self.problem.factor.z])
+
+    @derived
+    def _rows(self) -> tuple[Array, Array]:
+        problem = self.problem
+        return jnp.column_stack([problem.Xc, problem.yc]), 1 - base_leverage(problem)
+
+    @property
+    def lost(self) -> Array:
+        return jax.vmap(self.tree.residual)(self._factor_rows).T
+
+    @derived
+    def loo(self) -> Array:
+        table = lax.map(lambda b: jax.vmap(self.tree.loo)(*b), self._blocks(*self._rows))
+        return table.reshape(-1, len(self.k))[: len(self.problem.y)]
+
+    @property
+    def press(self) -> Array:
+        return self._total(lambda *row: self.tree.loo(*row) ** 2, *self._rows)
+
+    def project_lost(self, u: Array) -> Array:
+        """(m,) `lost` times u (p,), without forming `lost`."""
+        return self.tree.residual(u @ self._factor_rows)
+
+    def project_loo(self, u: Array) -> Array:
+        """(m,) u (n,) times `loo`, without forming `loo`."""
+        return self._total(lambda u, *row: u * self.tree.loo(*row), u, *self._rows)
+
+    def weighted_leverage(self, residuals: Array) -> Array:
+        problem = self.problem
+        # p rows with the inner products of the n weighted ones give the same sum.
+        root = triangle(residuals[:, None] * (problem.Xc @ problem.factor.inverse))[0]
+        total = self._total(self.tree.leverage, root @ self._factor_rows)
+        return total + residuals**2 @ base_leverage(problem)
+
+    def coef(self, weights: Array) -> Array:
+        return self.tree.coef(weights)
+
+    def _blocks(self, *arrays: Array) -> list[Array]:
+        """The rows in blocks of one size, padded with zeros."""
+        rows = len(arrays[0])
+        count = max(1, -(-rows // max(1, _BLOCK // len(self.k))))
+        size = -(-rows // count)
+        padded = [jnp.append(a, jnp.zeros((count * size - rows, *a.shape[1:])), 0) for a in arrays]
+        return [a.reshape(count, size, *a.shape[1:]) for a in padded]
+
+    def _total(self, f: Callable, *arrays: Array) -> Array:
+        """(m,) the sum of f over rows, in memory that does not grow with them."""
+
+        @jax.checkpoint
+        def add(total: Array, block: Any) -> tuple[Array, None]:
+            return total + jnp.sum(jax.vmap(f)(*block), axis=0), None
+
+        return lax.scan(add, jnp.zeros(len(self.k)), self._blocks(*arrays))[0]
+
+
+def _levels(terms: int) -> int:
+    """How many terms get a level of the tree. The first levels cost more to compile than to run."""
+    return terms if terms <= 8 else max(6, terms // 2)

@@ -1,0 +1,175 @@
+"""Least squares on every subset of terms, at a constant cost per subset.
+
+A node holds the triangle of the undecided columns and y, after the columns taken so far. Taking
+the next column strips the first row. Leaving it out rotates that row into the ones below, which
+is as accurate as QR. The rotations need no square roots (Gentleman 1973): a row is stored divided
+by its diagonal entry, with that entry's square on the diagonal. The axis of nodes is last.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxavg.core.factor import Factor, rank_tolerance
+from jaxavg.core.leverage import least_slack
+from jaxavg.core.linalg import divide
+from jaxavg.core.spec import Spec
+
+_ROOM = 2**28  # numbers in the triangles of all the nodes
+
+
+class _Stage(NamedTuple):
+    """The rows that some columns strip from each node."""
+
+    rows: Array  # (columns, undecided columns + 1, nodes)
+    taken: Any  # (columns, nodes) whether the column is in the model, and not aliased
+    forks: bool  # whether each node also has a child without these columns
+
+
+class Tree:
+    """The models that take the first a terms as in `roots` (r, a), and any of the other terms.
+
+    Model i has root i % r, and the other terms in the bits of i // r.
+
+    Attributes:
+        rank: (m,) without the intercept.
+        excess: (m,) each model's RSS less the full model's.
+    """
+
+    def __init__(self, factor: Factor, spec: Spec, roots: Any) -> None:
+        _check_memory(spec, *roots.shape)
+        least = rank_tolerance() ** 2 * jnp.sum(lax.stop_gradient(factor.r) ** 2, axis=0)
+        pivots = jnp.diagonal(factor.r)[:, None]
+        node = jnp.column_stack([factor.r, factor.z]) * divide(1, pivots, pivots != 0)
+        node = jnp.where(np.eye(spec.p, spec.p + 1), pivots**2, node)[..., None]
+        self.p, self.excess = spec.p, jnp.zeros(1)
+        self._stages: list[_Stage] = []
+
+        node = self._strip(node, len(spec.kept), True, forks=False)
+        if roots.shape[1]:
+            flags = roots.T[spec.term_of[(spec.term_of >= 0) & (spec.term_of < roots.shape[1])]]
+            node, self.excess = _leave_out(node, self.excess, ~flags, least[-len(node) :])
+            node = self._strip(node, len(flags), flags, forks=False)
+        for width in map(len, spec.terms[roots.shape[1] :]):
+            without, excess = _without(node, self.excess, width, least[-len(node) :])
+            node = _fork(without, self._strip(node, width, True, forks=True))
+            self.excess = _fork(excess, self.excess)
+
+        self.rank = jnp.zeros(1, jnp.int32)
+        for stage in self._stages:
+            rank = self.rank + jnp.sum(stage.taken, axis=0, dtype=jnp.int32)
+            self.rank = _fork(self.rank, rank) if stage.forks else rank
+
+    def _strip(self, node: Array, width: int, flags: Any, forks: bool) -> Array:
+        if width:
+            pivots = node[0, :1] if width == 1 else jnp.diagonal(node[:width]).T
+            self._stages.append(_Stage(node[:width], flags & (pivots > 0), forks))
+        return node[width:, width:]
+
+    def _descend(self, x: Array, slack: Any, hold: bool) -> tuple[Array, Array]:
+        """Forward substitution of one row x (p + 1,) of [X, y], along every path."""
+
+        def step(state: tuple, j: Any, row: Array, taken: Array) -> tuple[tuple, None]:
+            x, slack = state
+            entry = x[j] * taken
+            left = slack - entry**2 * divide(1, row[j], taken)
+            if hold:
+                # The column that gives the row leverage 1 is aliased without that row. Its
+                # coefficient, which this restart follows, is then the residual up to a factor.
+                # The slack keeps the factor from here on, marked by a minus sign.
+                regular = left > least_slack()
+                x = jnp.where(regular | (slack < 0), x, 0)
+                left = jnp.where(regular, left, -jnp.abs(slack))
+            return (x - row * entry, left), None
+
+        x, slack = x[:, None], jnp.full(1, slack, x.dtype)
+        for rows, taken, forks in self._stages:
+            start = jnp.broadcast_to(x, rows.shape[1:]), jnp.broadcast_to(slack, rows.shape[2:])
+            (after, left), _ = _scan(step, start, rows, taken)
+            x, after = x[len(rows) :], after[len(rows) :]
+            x, slack = (_fork(x, after), _fork(slack, left)) if forks else (after, left)
+        return x[0], slack
+
+    def residual(self, row: Array) -> Array:
+        """(m,) y - x'coef, for one row (p + 1,) of [X, y]."""
+        return self._descend(row, 0, hold=False)[0]
+
+    def leverage(self, row: Array) -> Array:
+        """(m,) x'(X'X)^-1 x."""
+        return -self._descend(row, 0, hold=False)[1]
+
+    def loo(self, row: Array, slack: Array) -> Array:
+        """(m,) the row's leave-one-out residual. `slack` is 1 less its leverage in no columns."""
+        return jnp.divide(*self._descend(row, jnp.maximum(slack, least_slack()), hold=True))
+
+    def coef(self, weights: Array) -> Array:
+        """(p,) the weighted sum of the coefficients: `residual`, transposed."""
+        slope = jax.vjp(self.residual, jnp.zeros(self.p + 1))[1](weights)[0][:-1]
+        return 0 - slope
+
+
+def _check_memory(spec: Spec, roots: int, decided: int) -> None:
+    undecided = [np.sum(spec.term_of >= t) for t in range(decided, len(spec.terms))]
+    size = sum(roots * 2**t * int(p) * (int(p) + 1) for t, p in enumerate(undecided))
+    if size + roots * np.sum(spec.term_of >= 0) ** 2 > _ROOM:
+        raise ValueError(
+            f"models='all' needs more than its limit of {_ROOM:,} working numbers for groups this "
+            "wide. Put the widest groups first, move them to `keep`, or use Stepwise."
+        )
+
+
+def _fork(without: Array, within: Array) -> Array:
+    return jnp.concatenate([without, within], axis=-1)
+
+
+def _scan(step: Callable, state: Any, *arrays: Array) -> tuple[Any, Any]:
+    """`lax.scan` of step(state, index, *entries), without a loop if there is one entry."""
+    if len(arrays[0]) == 1:
+        state, output = step(state, 0, *(a[0] for a in arrays))
+        return state, jax.tree.map(lambda a: a[None], output)
+    return lax.scan(lambda s, x: step(s, *x), state, (jnp.arange(len(arrays[0])), *arrays))
+
+
+def _absorb(node: Array, weight: Array, x: Array, least: Array) -> tuple[Array, Array]:
+    """Rotate the row x, of this squared scale, into the triangle. Also returns the rise in RSS."""
+
+    def rotate(state: tuple, i: Any, row: Array, least: Array) -> tuple[tuple, Array]:
+        weight, x = state
+        pivot = row[i] + weight * x[i] ** 2
+        counts = pivot > least  # the rank rule: an aliased column's row stays empty
+        inverse = divide(1, pivot, counts)
+        keeps, entry = jnp.where(counts, row[i] * inverse, 1), x[i] * counts
+        rotated = keeps * row + weight * entry * inverse * x
+        rotated = jnp.where(np.arange(len(x))[:, None] == i, pivot * counts, rotated)
+        return (weight * keeps, x - entry * row), rotated
+
+    if len(node):
+        (weight, x), node = _scan(rotate, (weight, x), node, least)
+    return node, weight * x[-1] ** 2
+
+
+def _leave_out(node: Array, excess: Array, out: Any, least: Array) -> tuple[Array, Array]:
+    """Each node without those of its first columns that `out` (columns, nodes) flags."""
+    columns = np.arange(node.shape[1])[:, None]
+
+    def step(state: tuple, j: Any, out: Array) -> tuple[tuple, None]:
+        node, excess = state
+        node, rise = _absorb(node, node[j, j] * out, node[j] * (columns > j), least)
+        return (node, excess + rise), None
+
+    nodes = max(len(excess), out.shape[1])
+    start = jnp.broadcast_to(node, (*node.shape[:2], nodes)), jnp.broadcast_to(excess, nodes)
+    return _scan(step, start, out)[0]
+
+
+def _without(node: Array, excess: Array, width: int, least: Array) -> tuple[Array, Array]:
+    """Each node without its first `width` columns."""
+    if width == 1:
+        node, rise = _absorb(node[1:, 1:], node[0, 0], node[0, 1:], least[1:])
+        return node, excess + rise
+    node, excess = _leave_out(node, excess, np.ones((width, 1), bool), least)
+    return node[width:, width:], excess
