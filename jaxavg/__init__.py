@@ -12,6 +12,7 @@ from jaxavg.estimators.averaged import Averaged
 from jaxavg.estimators.base import continuous
 from jaxavg.estimators.fitting import fit
 from jaxavg.estimators.jma import JMA
+from jaxavg.estimators.klma import KLMA
 from jaxavg.estimators.lasso import Lasso
 from jaxavg.estimators.lqa import LQA
 from jaxavg.estimators.mma import MMA
@@ -57,6 +58,7 @@ if "JAX_ENABLE_X64" not in os.environ:
 
 __all__ = [
     "JMA",
+    "KLMA",
     "LQA",
     "MMA",
     "OLS",

@@ -35,6 +35,7 @@ class Fit:
         models, weights: (m, p) booleans with a row per candidate, and its (m,) weight.
         inclusion: (p,) the total weight of the models that hold each column.
         lam, path: the chosen penalty, and the fits along the grid.
+        separated: (m, p) the rows of `models` that have no maximum likelihood; others are False.
         status: a `Status` code. Where it is not 0, the coefficients are NaN.
     """
 
@@ -50,6 +51,7 @@ class Fit:
     inclusion: Any = None
     lam: Any = None
     path: Path | None = None
+    separated: Any = None
     status: Any = 0
     family: str = static(default="gaussian")
 

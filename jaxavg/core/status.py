@@ -52,7 +52,7 @@ class Status(IntEnum):
     )
     SEPARATION = (
         8,
-        "Separation: the columns predict some responses perfectly, so the likelihood has no "
+        "The columns predict some responses perfectly (separation), so the likelihood has no "
         "maximum. Drop or merge the columns that separate y.",
     )
     BAD_RESPONSE = (

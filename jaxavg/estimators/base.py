@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from types import MethodType
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxavg.core.family import FAMILIES
@@ -20,6 +21,8 @@ from jaxavg.core.status import Status, failure, first_failure
 
 class Estimator(ABC):
     """A rule from one `Problem` to a `Fit`. Batching happens outside."""
+
+    families: ClassVar[tuple[str, ...]] = ("gaussian",)
 
     @abstractmethod
     def estimate(self, problem: Problem) -> Fit:
@@ -38,13 +41,18 @@ class Estimator(ABC):
         """
         return 0
 
-    @property
-    def families(self) -> tuple[str, ...]:
-        return ("gaussian",)
-
     def remarks(self, fit: Fit, names: Sequence[str] | None = None) -> list[str]:
         """Warnings about a concrete, certified fit. `names` label the columns."""
-        return []
+        if fit.separated is None or not np.any(fit.separated):
+            return []
+        labels, rows = np.array(names or range(len(fit.coef))), np.asarray(fit.separated)
+        places = np.flatnonzero(rows.any(axis=1))
+        shown = [f"model {i}, with columns {labels[rows[i]].tolist()}" for i in places[:8]]
+        shown += [f"and {len(places) - 8} more, listed in Fit.separated"] * (len(places) > 8)
+        return [
+            f"Because of separation, these candidates have no maximum likelihood and get weight 0: "
+            f"{'; '.join(shown)}. To use them, drop or merge the columns that predict y perfectly."
+        ]
 
 
 @parameters
@@ -117,6 +125,7 @@ def run(estimator: Estimator, problem: Problem) -> Fit:
         weights=weights,
         inclusion=spec.restore(inclusion),
         path=fit.path and fit.path._replace(coef=spec.restore(fit.path.coef) * spoil),
+        separated=None if fit.separated is None else spec.restore(fit.separated),
         status=status,
         family=spec.family,
     )

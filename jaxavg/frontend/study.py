@@ -66,7 +66,7 @@ class Study:
         import pandas as pd
 
         metric = self._metric(metric)
-        column = self.table.loc[self.table["metric"] == metric, values].to_numpy()
+        column = self._rows(metric)[values].to_numpy()
         index = self._grid.set_index(self.fields).index if self.fields else pd.Index([metric])
         columns = pd.Index(self.estimators, name="estimator", tupleize_cols=False)
         return pd.DataFrame(column.reshape(len(index), -1), index, columns)
@@ -84,14 +84,16 @@ class Study:
     ) -> "Figure":
         """Risk against the grid field `x`, in a panel for each value of `row` and `col`.
 
-        Fields that are not named are placed automatically. Bands are two standard errors wide on
-        each side.
+        Fields that are not named are placed automatically. Without a grid, each metric gets a
+        panel of dots. Bands and bars reach two standard errors to each side.
         """
-        from jaxavg.frontend.study_plot import plot_risks
+        from jaxavg.frontend.study_plot import plot_curves, plot_dots
 
+        if len(self._cells) == 1 and (x, row, col) == (None, None, None):
+            metrics = self.metrics if metric is None else [self._metric(metric)]
+            return plot_dots({self._title(name): self._rows(name) for name in metrics})
         metric = self._metric(metric)
-        table = self.table[self.table["metric"] == metric]
-        return plot_risks(table, self.fields, (x, row, col), self._title(metric))
+        return plot_curves(self._rows(metric), self.fields, (x, row, col), self._title(metric))
 
     def replay(self, i: int, **cell: Any) -> Sample:
         """The data of replication `i`, in the cell with these grid values."""
@@ -121,13 +123,12 @@ class Study:
         return pd.DataFrame(losses, rows if self.fields else rows.levels[0], columns, copy=False)
 
     def __repr__(self) -> str:
-        return "\n\n".join(f"{self._caption(m)}\n{self._text(m).to_string()}" for m in self.metrics)
+        return "\n\n".join(f"{caption}\n{table.to_string()}" for caption, table in self._tables())
 
     def _repr_html_(self) -> str:
         from html import escape
 
-        tables = ((escape(self._caption(m)), self._text(m).to_html()) for m in self.metrics)
-        html = "".join(f"<p>{caption}</p>{table}" for caption, table in tables)
+        html = "".join(f"<p>{escape(text)}</p>{table.to_html()}" for text, table in self._tables())
         return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
     @cached_property
@@ -145,14 +146,24 @@ class Study:
         columns = list(labels), list(metrics), value, se, self.reps, self.reps - count.astype(int)
         return frame.assign(**dict(zip(COLUMNS, columns, strict=True)))
 
+    def _rows(self, metric: str) -> "pd.DataFrame":
+        return self.table[self.table["metric"] == metric]
+
     def _text(self, metric: str | None) -> "pd.DataFrame":
         return with_errors(*(self.pivot(metric, column) for column in ("value", "se", "failed")))
 
     def _title(self, metric: str) -> str:
         return metric if self.relative_to is None else f"{metric}, relative to {self.relative_to}"
 
-    def _caption(self, metric: str) -> str:
-        return f"{self._title(metric)}: mean (standard error) over {self.reps:,} replications"
+    def _tables(self) -> list[tuple[str, "pd.DataFrame"]]:
+        """Captions and tables to show: one for each metric, or one for all without a grid."""
+        import pandas as pd
+
+        tables = {metric: self._text(metric) for metric in self.metrics}
+        if not self.fields:
+            tables = {"Risk": pd.concat(tables.values()).T}
+        legend = f"mean (standard error) over {self.reps:,} replications"
+        return [(f"{self._title(name)}: {legend}", table) for name, table in tables.items()]
 
     def _metric(self, metric: str | None) -> str:
         if metric is not None and metric not in self.metrics:

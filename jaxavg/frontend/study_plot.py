@@ -15,7 +15,7 @@ _MARKERS = "s^vDoPX*<"
 _MAX_PANELS = 100
 
 
-def plot_risks(table: pd.DataFrame, fields: list[str], named: tuple, title: str) -> Figure:
+def plot_curves(table: pd.DataFrame, fields: list[str], named: tuple, title: str) -> Figure:
     """Plot one metric's rows of `Study.table`. `named` holds the fields for x, row and col."""
     x, rows, cols = _place(table, fields, *named)
     row_of, col_of = (_panel(table, by) for by in (rows, cols))
@@ -27,15 +27,15 @@ def plot_risks(table: pd.DataFrame, fields: list[str], named: tuple, title: str)
     for (i, j), panel in table.groupby([row_of, col_of]):
         ax = axes[i, j]
         ax.set_title(plain(", ".join(f"{f} = {panel[f].iloc[0]}" for f in rows + cols)), size=10)
-        ax.grid(axis="y" if x else "x", color="0.92")
-        lines = _dots(ax, panel) if x is None else _curves(ax, panel, x)
-    figure.supxlabel(plain(x or title), size=11)
-    if x is not None:
-        figure.supylabel(plain(title), size=11)
-        labels = [plain(str(label)) for label in table["estimator"].unique()]
-        figure.legend(
-            lines, labels, loc="outside upper center", ncols=6, frameon=False, handlelength=3
-        )
+        ax.grid(axis="y", color="0.92")
+        lines = _curves(ax, panel, x)
+    figure.supxlabel(plain(x), size=11)
+    figure.supylabel(plain(title), size=11)
+    labels = list(map(plain, table["estimator"].unique()))
+    columns = min(len(labels), max(2 * ncols, 4))
+    figure.legend(
+        lines, labels, loc="outside upper center", ncols=columns, frameon=False, handlelength=3
+    )
     return figure
 
 
@@ -46,7 +46,7 @@ def _place(table: pd.DataFrame, fields: list[str], x: Any, row: Any, col: Any) -
         raise ValueError(f"x, row and col must be different fields of the grid {fields}: {named}.")
     rest = [f for f in fields if f not in named and table[f].nunique(dropna=False) > 1]
     rest.sort(key=lambda field: table[field].nunique())
-    x = rest.pop() if x is None and rest else x
+    x = x or (rest.pop() if rest else fields[0])
     col = rest.pop() if col is None and rest else col
     return x, [f for f in (row, *rest) if f is not None], [] if col is None else [col]
 
@@ -63,15 +63,21 @@ def _curves(ax: Any, panel: pd.DataFrame, x: str) -> list:
         panel.groupby("estimator", sort=False), styles, strict=False
     ):
         curve = curve.sort_values(x) if numeric else curve
-        at = curve[x] if numeric else [plain(str(label)) for label in curve[x]]
+        at = curve[x] if numeric else [plain(label) for label in curve[x]]
         value, margin = curve["value"], 2 * curve["se"]
         ax.fill_between(at, value - margin, value + margin, color=colour, alpha=0.2, linewidth=0)
         lines += ax.plot(at, value, color=colour, ls=dashes, lw=1.4, marker=marker, markersize=3)
     return lines
 
 
-def _dots(ax: Any, panel: pd.DataFrame) -> list:
-    places = range(len(panel), 0, -1)
-    ax.set_yticks(places, [plain(str(label)) for label in panel["estimator"]])
-    ax.margins(y=0.15)
-    return [ax.errorbar(panel["value"], places, xerr=2 * panel["se"], fmt="o", color=_COLOURS[0])]
+def plot_dots(tables: dict[str, pd.DataFrame]) -> Figure:
+    """A panel for each table of one cell's risks, under its title."""
+    figure, axes = new_figure(1, len(tables), sharey=True)
+    for ax, (title, table) in zip(axes[0], tables.items(), strict=True):
+        places = range(len(table), 0, -1)
+        ax.errorbar(table["value"], places, xerr=2 * table["se"], fmt="o", color=_COLOURS[0])
+        ax.set_yticks(places, list(map(plain, table["estimator"])))
+        ax.set_xlabel(plain(title))
+        ax.grid(color="0.92")
+        ax.margins(0.1)
+    return figure

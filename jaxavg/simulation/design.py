@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxavg.core.candidates import fit_candidates
+from jaxavg.core.family import FAMILIES
 from jaxavg.core.fit import Fit
 from jaxavg.core.models import Models, model_matrix
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import static
 from jaxavg.estimators.base import Estimator, run
+from jaxavg.estimators.likelihood import candidates_of
 from jaxavg.simulation.metrics import Metric
 from jaxavg.simulation.replication import loss, needs_rows, observe, pose
 
@@ -55,11 +56,9 @@ class _Rival(Estimator):
     models: Models
     place: Array
 
-    @property
-    def families(self) -> tuple[str, ...]:
-        return ("gaussian", "binomial", "poisson")
+    families = tuple(FAMILIES)
 
     def estimate(self, problem: Problem) -> Fit:
-        candidates = fit_candidates(problem, self.models)
+        candidates = candidates_of(problem, self.models)
         chosen = np.arange(len(candidates.models)) == self.place
         return candidates.average(chosen * 1.0, jnp.zeros(()), chosen & candidates.fittable)

@@ -1,0 +1,82 @@
+"""Kullback-Leibler model averaging."""
+
+from dataclasses import KW_ONLY, replace
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxavg.core.factor import triangle
+from jaxavg.core.family import FAMILIES, Family
+from jaxavg.core.fit import Fit
+from jaxavg.core.linalg import tiny
+from jaxavg.core.problem import Problem
+from jaxavg.core.pytree import parameters, require_scalar
+from jaxavg.core.status import Status, failure, first_failure
+from jaxavg.estimators.base import OverModels
+from jaxavg.estimators.likelihood import Likelihood, candidates_of, expand, is_settled
+from jaxavg.estimators.mma import MMA
+from jaxavg.solvers.columns import ENTERING, Columns, at_optimum, generate, quadratic
+from jaxavg.solvers.newton import Proposal, newton
+
+
+@parameters
+class KLMA(OverModels):
+    """Weights on the simplex that minimise -2 loglik(weighted predictor) + penalty * sum(w k).
+
+    With the Gaussian family it is `MMA`, criterion included. Zhang, Yu, Zou and Liang (2016),
+    "Optimal model averaging estimation for generalized linear models and generalized linear
+    mixed-effects models".
+
+    Args:
+        models: "nested", "all", or a matrix of zeros and ones with a row per model.
+    """
+
+    _: KW_ONLY
+    penalty: float = 2.0
+
+    families = tuple(FAMILIES)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_scalar("penalty", self.penalty, lambda x: x >= 0, "0 or more")
+
+    @property
+    def smoothness(self) -> int:
+        return 1
+
+    def estimate(self, problem: Problem) -> Fit:
+        if problem.spec.family == "gaussian":
+            return MMA(self.models, penalty=self.penalty).estimate(problem)
+        candidates = candidates_of(problem, self.models)
+        assert isinstance(candidates, Likelihood)
+        allowed, costs = candidates.valid, self.penalty * candidates.k
+        singles = lax.stop_gradient(jnp.where(allowed, candidates.deviance + costs, np.inf))
+        start = (np.arange(len(costs)) == jnp.argmin(singles)) * 1.0
+        data = candidates.rows, candidates.thetas, costs, singles
+        weights, status = newton(partial(_propose, candidates.family), start, data)
+        value = expand(candidates.family, candidates.rows, weights @ candidates.thetas).value
+        criterion = (candidates.deviance_of(value) + costs @ weights) / problem.n
+        fit = candidates.average(weights, criterion, allowed, status)
+        bad = failure(~(jnp.isfinite(self.penalty) & (self.penalty >= 0)), Status.BAD_PARAMETER)
+        return replace(fit, status=first_failure(bad, fit.status))
+
+
+def _propose(family: Family, w: Array, data: tuple) -> Proposal:
+    """The step to the weights that minimise the criterion's quadratic model, a Mallows problem."""
+    rows, thetas, costs, singles = data
+    theta, allowed = w @ thetas, singles < np.inf
+    local = expand(family, rows, theta)
+    root = triangle(rows.basis * jnp.sqrt(local.variance + tiny())[:, None])[0]
+    residuals = root @ (thetas - theta).T
+    slopes = costs + 2 * (thetas - theta) @ local.gradient
+
+    table = lax.stop_gradient(residuals)
+    columns = Columns(lambda u: u @ table, lambda index: table[:, index])
+    twins, room = jnp.any(jnp.diagonal(root)[1:] == 0), 1 + ENTERING + len(theta)
+    index, best, status = generate(columns, slopes, allowed, singles, twins, room)
+    best = at_optimum(*quadratic(residuals[:, index], slopes[index], best > 0), best)
+    step = jnp.zeros(len(w)).at[index].add(best) - w
+    value, size = 2 * local.value + costs @ w, 2 * local.size + costs @ w
+    return Proposal(value, size, step, is_settled(rows, theta, step @ thetas), status)
