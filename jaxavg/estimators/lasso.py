@@ -25,7 +25,7 @@ class Lasso(Penalised):
     Args:
         lam: a number, a grid to tune over, or None for 100 values that fall from the smallest
             lam that zeroes every penalised coefficient.
-        tune: "cv", "gcv", "aic" or "bic". One fixed lam is not cross-validated: its score is GCV.
+        tune: "cv", "gcv", "aic" or "bic". If lam is one number, GCV stands in for "cv".
         folds: how many folds, taken by row number modulo `folds`; or a fold number per row.
         standardize: penalise the coefficients of columns scaled by their standard deviation.
         l1_ratio: 1 for the Lasso, 0 for ridge regression, and between for the elastic net.
@@ -61,7 +61,7 @@ class Lasso(Penalised):
 
     @property
     def needs_rows(self) -> bool:
-        return self.tuned and self.tune == "cv"
+        return self.tune == "cv" and (self.lam is None or np.ndim(self.lam) > 0)
 
     @property
     def smoothness(self) -> int:
@@ -116,7 +116,9 @@ class Lasso(Penalised):
     def _cross_validate(self, problem: Problem, lams: Array) -> tuple[Array, Array]:
         """(g,) mean squared errors on held-out rows, and whether every fold is certified."""
         rows = len(problem.y)
-        folds = jnp.asarray(self.folds if np.ndim(self.folds) else np.arange(rows) % self.folds)
+        folds = jnp.asarray(
+            self.folds if np.ndim(self.folds) else np.arange(rows) % len(self._labels)
+        )
         if folds.shape != (rows,):
             raise ValueError(f"folds has {len(folds)} numbers, but X has {rows} rows.")
         if rows < 2:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -22,9 +21,9 @@ from jaxavg.solvers.path import (
     Loss,
     Tall,
     Wide,
+    differentiable,
     largest_lam,
     lasso_path,
-    path_tangent,
     working_width,
 )
 
@@ -72,43 +71,22 @@ class Scaled(NamedTuple):
         return self.problem.total * jnp.maximum(mean, floor)
 
     def lasso(self, penalty: Penalty, lams: Array, given: bool) -> tuple[Array, Array]:
-        """b (g, p) at falling `lams`, and which are certified. At lam = 0 it is least squares."""
-        if self.problem.spec.p == 0:
+        """b (g, p) at falling `lams`, and which are certified.
+
+        A grid that the user has `given` may start anywhere, and may hold 0.
+        """
+        problem, (rows, p) = self.problem, self.problem.X.shape
+        if p == 0:
             return jnp.zeros((len(lams), 0)), jnp.ones(len(lams), bool)
-        rows, p = self.problem.X.shape
-        if given and p > max(32, rows // 2):
-            # Started cold at a small lam, more columns would enter than the rank allows.
-            lead = _lead_in(self.loss, penalty, lams[0])
-            path, certified = lasso_path(self.loss, penalty, jnp.concatenate([lead, lams]))
-            path, certified = path[len(lead) :], certified[len(lead) :]
-        else:
-            path, certified = lasso_path(self.loss, penalty, lams)
-        X, y, shrink = lax.stop_gradient((self.problem.Xc, self.problem.yc, self.shrink))
-        if not given or p > rows:
-            return path, certified
-        # The Gram matrix has only half the digits that the rank rule needs.
-        plain = (lams == 0) & ~jnp.any(penalty.positive)
-        b = when(jnp.any(plain), lambda: factorise(X * shrink, y).coef, jnp.zeros_like(shrink))
-        return _replace_rows(self.loss, penalty, lams, path, plain, b), certified | plain
-
-
-def _lead_in(loss: Loss, penalty: Penalty, lam: Array) -> Array:
-    """Values that fall from the top of the default grid towards `lam`."""
-    top = jnp.maximum(largest_lam(loss, penalty.l1, False), lam)
-    return lax.stop_gradient(top * jnp.maximum(lam / top, 1e-4) ** np.linspace(0, 1, 32, False))
-
-
-@jax.custom_jvp
-def _replace_rows(
-    loss: Loss, penalty: Penalty, lams: Array, path: Array, rows: Array, b: Array
-) -> Array:
-    return jnp.where(rows[:, None], b, path)
-
-
-@_replace_rows.defjvp
-def _replace_rows_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    path = _replace_rows(*primals)
-    return path, path_tangent(path, primals[:3], tangents[:3])
+        n = problem.n if isinstance(problem.n, int) else rows
+        path, certified = lasso_path(self.loss, penalty, lams, given and p > max(32, n // 2))
+        if given and p <= rows:
+            # Least squares comes from the factor: G has half the digits that the rank rule needs.
+            X, y = lax.stop_gradient((problem.Xc, problem.yc))
+            plain = (lams == 0) & ~jnp.any(penalty.positive)
+            b = when(jnp.any(plain), lambda: factorise(X * self.shrink, y).coef, jnp.zeros(p))
+            path, certified = jnp.where(plain[:, None], b, path), certified | plain
+        return differentiable(path, self.loss, penalty, lams), certified
 
 
 @parameters
@@ -118,10 +96,9 @@ class Penalised(Estimator):
     lam: float | ArrayLike | None = None
 
     def __post_init__(self) -> None:
-        if np.ndim(self.lam) > 1 or np.size(self.lam) == 0:
-            raise ValueError(
-                f"lam has shape {np.shape(self.lam)}: pass a number, a list of numbers, or None."
-            )
+        shape = () if self.lam is None else np.shape(self.lam)
+        if len(shape) > 1 or 0 in shape:
+            raise ValueError(f"lam has shape {shape}: pass a number, a list of numbers, or None.")
         require("lam", self.lam, lambda x: x >= 0, "0 or more")
 
     @property

@@ -4,6 +4,7 @@ The grid is the last axis of every array, so that one elementwise program serves
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -69,10 +70,9 @@ def _solve(loss: Tall, ridge: Array, b: Array, side: Array) -> Array:
 
 
 def _lqa_step(loss: Tall, penalty: Folded, b: Array, least: Array) -> Array:
-    """b = (G + D)^-1 c, as a correction to b so that a least-squares start keeps its digits."""
+    """b = (G + D)^-1 c, as a correction to b so that rounding errors do not add up."""
     ridge = penalty.ridge(b)
-    new = b + _solve(loss, ridge, b, _slope(loss, b) - ridge * b)
-    return _prune(penalty, jnp.where(penalty.lams > 0, new, b), least)
+    return _prune(penalty, b + _solve(loss, ridge, b, _slope(loss, b) - ridge * b), least)
 
 
 def _prune(penalty: Folded, b: Array, least: Array) -> Array:
@@ -125,7 +125,7 @@ def thresholded(loss: Tall, penalty: Folded, start: Array, threshold: Array) -> 
 @thresholded.defjvp
 def _thresholded_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     # The loop stops short of its fixed point, so the derivative has to go through the steps.
-    return jax.jvp(lambda *args: _thresholded(*args, reversible=True), primals, tangents)
+    return jax.jvp(partial(_thresholded, reversible=True), primals, tangents)
 
 
 def _sweep(loss: Tall, penalty: Folded, b: Array, allowed: Array) -> Array:
@@ -181,7 +181,7 @@ def stationary(loss: Tall, penalty: Folded, start: Array, allowed: Array) -> tup
         # A column that has just left stays out until the rest have settled, or the two zigzag.
         b = jnp.where(blocked, old, _sweep(loss, penalty, old, allowed))
         b, blocked = _newton(loss, penalty, b)
-        b = jnp.where(certified, old, b)
+        b = jnp.where(certified, old, jnp.where(jnp.abs(b) > tolerance(loss.size, b, 0) / 16, b, 0))
         return b, blocked, holds(b), count + 1
 
     def unfinished(state: tuple) -> Array:
@@ -189,11 +189,10 @@ def stationary(loss: Tall, penalty: Folded, start: Array, allowed: Array) -> tup
 
     least = eps() * loss.size * penalty.scale  # keeps the ridge finite
     b = _prune(penalty, start[:, None] + jnp.zeros_like(penalty.lams), least)
-    b = lax.fori_loop(0, _LEAD, lambda _, b: _lqa_step(loss, penalty, b, least), b)
-    no = jnp.zeros(len(penalty.lams), bool)
-    b, _, certified, _ = lax.while_loop(
-        unfinished, step, (b, no, holds(b) & (penalty.lams == 0), 0)
-    )
+    plain = (penalty.lams == 0) & holds(b)  # least squares keeps the digits of the factor
+    led = lax.fori_loop(0, _LEAD, lambda _, b: _lqa_step(loss, penalty, b, least), b)
+    state = jnp.where(plain, b, led), jnp.zeros_like(plain), plain, 0
+    b, _, certified, _ = lax.while_loop(unfinished, step, state)
     return b, certified
 
 

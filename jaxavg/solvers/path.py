@@ -9,9 +9,11 @@ from jax import Array, lax
 
 from jaxavg.core.linalg import invert_psd, tiny, when
 from jaxavg.solvers.lasso import Penalty, follow, tolerance
-from jaxavg.solvers.supports import damping, system_on
+from jaxavg.solvers.supports import damping, project, system_on
 
 _STRIDE = 16  # values of the grid that one working set is tried on
+_LEAD_IN = 32
+_PATIENCE = 100  # working sets to try at one lam
 
 
 def working_width(rows: int) -> int:
@@ -78,19 +80,24 @@ def largest_lam(loss: Loss, l1: Array, some_free: bool) -> Array:
     if some_free:
         at, G = loss.block((l1 == 0) * 1.0)
         free = l1[at] == 0
-        inverse = invert_psd(system_on(G, 64 * damping(len(G)), free)) * free
-        b = jnp.zeros_like(l1)
-        for _ in range(3):  # refinement undoes the damping
-            b = b.at[at].add(inverse @ slope[at])
-            slope = loss.slope(b)
+        slope = loss.slope(jnp.zeros_like(l1).at[at].add(project(G, free, loss.c[at])))
     matters = (l1 > 0) & (jnp.abs(slope) > tolerance(loss.size, loss.c))
     lam = jnp.max(jnp.abs(slope) * matters / jnp.where(matters, l1, 1), initial=0)
     return jnp.where(lam > 0, lam, 1)
 
 
-@jax.custom_jvp
-def lasso_path(loss: Loss, penalty: Penalty, lams: Array) -> tuple[Array, Array]:
-    """The minimisers (g, p) of loss + penalty at falling `lams` (g,), and which are certified."""
+def lasso_path(loss: Loss, penalty: Penalty, lams: Array, lead_in: bool) -> tuple[Array, Array]:
+    """The minimisers (g, p) of loss + penalty at falling `lams` (g,), and which are certified.
+
+    Set `lead_in` if more columns than the rank might enter at the first lam: the path then comes
+    down to it from above. Pass the result through `differentiable` for derivatives.
+    """
+    loss, penalty, lams = lax.stop_gradient((loss, penalty, lams))
+    wanted = len(lams)
+    if lead_in:
+        top = jnp.maximum(largest_lam(loss, penalty.l1, some_free=False), lams[0])
+        fall = jnp.maximum(lams[0] / top, 1e-4) ** np.linspace(0, 1, _LEAD_IN, endpoint=False)
+        lams = jnp.concatenate([top * fall, lams])
     if isinstance(loss, Tall):
         path, done = follow(*loss, penalty, lams, jnp.zeros_like(loss.c))
     else:
@@ -98,19 +105,18 @@ def lasso_path(loss: Loss, penalty: Penalty, lams: Array) -> tuple[Array, Array]
         state = _screen(loss, penalty, lams, narrow, jnp.zeros((len(lams), len(loss.c))), 0)
         crowded = (state[1] < len(lams)) & jnp.any(penalty.l2 > 0)
         path, done = when(crowded, lambda: _screen(loss, penalty, lams, broad, *state), state)
-    return path, np.arange(len(lams)) < done
+    return path[-wanted:], done > np.arange(len(lams))[-wanted:]
 
 
-@lasso_path.defjvp
-def _lasso_path_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    path, certified = lasso_path(*primals)
-    change = path_tangent(path, primals, tangents)
-    return (path, certified), (change, np.zeros(certified.shape, jax.dtypes.float0))
+@jax.custom_jvp
+def differentiable(path: Array, loss: Loss, penalty: Penalty, lams: Array) -> Array:
+    """`path`, with the derivative that keeps the optimality conditions on each support."""
+    return path
 
 
-def path_tangent(path: Array, primals: tuple, tangents: tuple) -> Array:
-    """The change in `path` that keeps the optimality conditions on each support."""
-    loss, penalty, lams = primals
+@differentiable.defjvp
+def _differentiable_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    path, (loss, penalty, lams) = differentiable(*primals), primals[1:]
 
     def conditions(loss: Loss, penalty: Penalty, lams: Array) -> Array:
         return loss.slope(path) - lams[:, None] * (penalty.l1 * jnp.sign(path) + penalty.l2 * path)
@@ -120,9 +126,10 @@ def path_tangent(path: Array, primals: tuple, tangents: tuple) -> Array:
         support, lam, push = each
         at, G = loss.block(support * 1.0)
         H = system_on(G, lam * penalty.l2[at] + damping(len(G)), support[at])
-        return jnp.zeros_like(push).at[at].set(invert_psd(H) @ (push * support)[at])
+        return jnp.zeros_like(push).at[at].add(invert_psd(H) @ (push * support)[at])
 
-    return lax.map(solve, (path != 0, lams, jax.jvp(conditions, primals, tangents)[1]))
+    push = jax.jvp(conditions, primals[1:], tangents[1:])[1]
+    return path, lax.map(solve, (path != 0, lams, push))
 
 
 def _screen(
@@ -148,11 +155,10 @@ def _screen(
         gained = jnp.min(jnp.where(holds, stride, np.arange(stride))).astype(done.dtype)
         # The first failure shows which columns were missed.
         last = jnp.clip(gained, 0, solved - 1)
-        full_up = (solved == 0) | (jnp.sum(full[last] != 0) > 0.9 * width) & (width < len(b))
-        stalls = jnp.where(gained > 0, 0, jnp.where(full_up, patience, stalls + 1))
+        crowded = (jnp.sum(full[last] != 0) > 0.9 * width) & (width < len(b))
+        stalls = jnp.where(gained > 0, 0, jnp.where(crowded | (solved == 0), _PATIENCE, stalls + 1))
         return path.at[rows].set(full, mode="drop"), done + gained, full[last], slopes[last], stalls
 
-    patience = 100
     b = path[jnp.maximum(done - 1, 0)] * (done > 0)
     state = path, jnp.int32(done), b, loss.slope(b), 0
-    return lax.while_loop(lambda s: (s[1] < len(lams)) & (s[4] < patience), advance, state)[:2]
+    return lax.while_loop(lambda s: (s[1] < len(lams)) & (s[4] < _PATIENCE), advance, state)[:2]

@@ -1,5 +1,6 @@
 """Linear systems on a support: the rows and columns of a Gram matrix that are in a model."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -8,9 +9,9 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxavg.core.linalg import eps, invert_psd, lapack
+from jaxavg.core.linalg import eps, lapack, solve_psd
 
-_SMALL = 12  # up to this width, elementwise elimination beats a call to LAPACK
+_SMALL = 8  # up to this width, unrolled elimination beats LAPACK and compiles soon enough
 _LARGE = 128  # past this width, it pays to gather the support
 
 
@@ -36,6 +37,20 @@ def solve_on(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Arra
     return lapack(_by_cholesky if len(G) <= _LARGE else _gathered)(G, ridge, support, sides)
 
 
+def project(G: Array, support: Array, c: Array) -> Array:
+    """A least-squares b on `support`, whose columns may be dependent. Gb is differentiable."""
+    ridge = jnp.full(len(G), 16 * damping(len(G)))
+
+    def solve(times: Callable, side: Array) -> Array:
+        def refine(_: int, b: Array) -> Array:  # the second pass undoes the damping
+            return b + solve_on(G, ridge, support, (side - times(b))[None])[0][0]
+
+        return lax.fori_loop(0, 2, refine, jnp.zeros_like(side))
+
+    H = system_on(G, jnp.zeros_like(ridge), support)
+    return lax.custom_linear_solve(lambda b: H @ b, c * support, solve, symmetric=True)
+
+
 def _by_cholesky(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Array, Array]:
     # The transpose of a symmetric matrix is already in LAPACK's order.
     H = system_on(G, ridge, support).T
@@ -57,18 +72,22 @@ def _gathered(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Arr
 
 
 def _eliminate(H: Array, sides: Array) -> tuple[Array, Array]:
-    """Gauss-Jordan on H (p, p, ...) and sides (p, m, ...), with any batch in the last axes.
+    """Solve with H (p, p, ...) and sides (p, m, ...), with any batch in the last axes.
 
     A pivot that is not positive changes sign, so that the result still points downhill.
     """
-    p = len(H)
-    rest, least = jnp.concatenate([H, sides], axis=1), jnp.array(np.inf)
+    p, x = len(H), list(sides)
+    rows = [list(row) for row in H]
+    inverse = []
     for j in range(p):
-        column, rest = rest[:, :1], rest[:, 1:]
-        least = jnp.minimum(least, column[j, 0])
-        row = rest[j] / jnp.maximum(jnp.abs(column[j]), eps())
-        rest = jnp.where((np.arange(p) == j).reshape(p, *[1] * row.ndim), row, rest - column * row)
-    return rest, least
+        inverse.append(1 / jnp.maximum(jnp.abs(rows[j][j]), eps()))
+        for i in range(j + 1, p):
+            factor = rows[j][i] * inverse[j]
+            rows[i][i:] = [a - factor * b for a, b in zip(rows[i][i:], rows[j][i:], strict=True)]
+            x[i] -= factor * x[j]
+    for j in reversed(range(p)):
+        x[j] = (x[j] - sum(rows[j][i] * x[i] for i in range(j + 1, p))) * inverse[j]
+    return jnp.stack(x), jnp.min(jnp.stack([rows[j][j] for j in range(p)]), axis=0)
 
 
 def solve_each(G: Array, ridge: Array, support: Array, sides: Array) -> Array:
@@ -82,9 +101,11 @@ def solve_each(G: Array, ridge: Array, support: Array, sides: Array) -> Array:
         return _eliminate(H, sides * support[:, None])[0]
 
     def solve(ridge: Array, support: Array, sides: Array) -> Array:
-        probe = lax.stop_gradient((G, ridge, support, sides[:, :1].T))
-        ridge = jnp.where(solve_on(*probe)[1] > 0, ridge, jnp.maximum(ridge, damping(len(G))))
-        return invert_psd(system_on(G, ridge, support)) @ (sides * support[:, None])
+        def attempt(ridge: Array) -> Array:
+            return solve_psd(system_on(G, ridge, support), sides * support[:, None])
+
+        x, definite = attempt(ridge), jnp.maximum(ridge, 16 * damping(len(G)))
+        return lax.cond(jnp.isfinite(jnp.sum(x)), lambda _: x, attempt, definite)
 
     grid_first = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), (ridge, support, sides))
     return jnp.moveaxis(lax.map(lambda each: solve(*each), grid_first), 0, -1)

@@ -1,0 +1,296 @@
+"""The Lasso against scikit-learn, plain loops and its own optimality conditions."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import reference as ref
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import ElasticNet, enet_path, lars_path
+
+import jaxavg as ja
+
+pytestmark = pytest.mark.filterwarnings("ignore:Tuning chose")
+BIC = ja.Lasso(tune="bic")
+
+
+def sklearn_fit(X, y, lam, l1_ratio=1.0, weight=None):
+    """Intercept and coefficients, with the penalty on standardised columns."""
+    sd = np.sqrt(np.average((X - np.average(X, 0, weight)) ** 2, 0, weight))
+    model = ElasticNet(lam, l1_ratio=l1_ratio, tol=1e-14, max_iter=10**5).fit(X / sd, y, weight)
+    return model.intercept_, model.coef_ / sd
+
+
+def assert_optimal(path, X, y, weights=1.0):
+    Xc, lam, coef = X - X.mean(axis=0), np.array(path.lam)[:, None], np.array(path.coef)
+    slope = (y - y.mean() - coef @ Xc.T) @ Xc / np.where(Xc.any(0), X.std(0), 1) / len(y)
+    price = lam * weights
+    excess = np.where(coef == 0, abs(slope) - price, abs(slope - price * np.sign(coef)))
+    assert excess.max() <= 1e-10 * y.std()
+
+
+def assert_same(actual, expected, atol=1e-9):
+    assert_allclose(actual, expected, rtol=0, atol=atol)
+    assert_array_equal(actual == 0, abs(expected) < 1e-13)
+
+
+@pytest.mark.parametrize("shape", ["wage1", (60, 6), (30, 300)], ids=str)
+def test_path_matches_sklearn(shape):
+    X, y = ref.wage1() if shape == "wage1" else ref.random_data(0, *shape)
+    path, Z = ja.fit(BIC, X, y).path, (X - X.mean(axis=0)) / X.std(axis=0)
+    top = abs(y @ Z).max() / len(y)
+    assert_allclose(path.lam, top * np.geomspace(1, 1e-2 if shape == (30, 300) else 1e-4, 100))
+    knots, _, coef = lars_path(Z, y - y.mean(), method="lasso", alpha_min=0.9 * float(path.lam[-1]))
+    expected = np.array([np.interp(path.lam, knots[::-1], row[::-1]) for row in coef]).T
+    assert_same(path.coef * X.std(axis=0), expected)
+    assert path.df[0] == 1 and path.df[-1] > 6
+    assert_array_equal(path.df, np.sum(path.coef != 0, axis=1) + 1)
+
+
+@pytest.mark.parametrize(("n", "p", "l1_ratio"), [(60, 6, 0.5), (30, 300, 0.5), (30, 300, 0.002)])
+def test_elastic_net_matches_sklearn(n, p, l1_ratio):
+    X, y = ref.random_data(0, n, p)
+    path = ja.fit(ja.Lasso(tune="bic", l1_ratio=l1_ratio), X, y).path
+    Z, lams = (X - X.mean(axis=0)) / X.std(axis=0), np.array(path.lam[::11])
+    coef = enet_path(Z, y - y.mean(), l1_ratio=l1_ratio, alphas=lams, tol=1e-14, max_iter=10**5)[1]
+    assert_same(path.coef[::11] * X.std(axis=0), coef.T)
+
+
+def test_ridge():
+    X, y = ref.random_data(0)
+    Z = (X - X.mean(axis=0)) / X.std(axis=0)
+    expected = np.linalg.solve(Z.T @ Z / 60 + 3 * np.eye(6), y @ Z / 60) / X.std(axis=0)
+    assert_allclose(ja.fit(ja.Lasso(3, l1_ratio=0), X, y).coef, expected)
+
+
+def test_one_lam_on_wide_data_and_its_derivative():
+    X, y = ref.random_data(1, 30, 300)
+    coef, change = jax.jvp(lambda y: ja.fit(ja.Lasso(0.01), X, y).coef, (y,), (X[:, 0],))
+    assert_same(coef, sklearn_fit(X, y, 0.01)[1])
+    assert_allclose(change, np.eye(300)[0], atol=1e-10)
+
+
+def test_unstandardised_without_intercept_on_a_grid_in_any_order():
+    X, y = ref.random_data(0)
+    lams = [0.1, 0.4, 0.02]
+    path = ja.fit(ja.Lasso(lams, tune="gcv", standardize=False), X, y, intercept=False).path
+    assert_array_equal(path.lam, lams)
+    for lam, coef, df, score in zip(*path, strict=True):
+        model = ElasticNet(float(lam), l1_ratio=1, fit_intercept=False, tol=1e-14).fit(X, y)
+        assert_same(coef, model.coef_)
+        assert df == np.count_nonzero(coef)
+        assert_allclose(score, np.sum((y - X @ coef) ** 2) / (1 - df / 60) ** 2)
+
+
+@pytest.mark.parametrize(("tune", "price"), [("aic", 2), ("bic", np.log(60))])
+def test_information_criteria(tune, price):
+    X, y = ref.random_data(0)
+    fit = ja.fit(ja.Lasso(tune=tune), X, y)
+    expected = 60 * np.log(np.var(y - fit.path.coef @ X.T, axis=1)) + price * fit.path.df
+    assert_allclose(fit.path.score, expected)
+    best = np.argmin(expected)
+    assert 0 < best < 99 and fit.lam == fit.path.lam[best]
+    assert_array_equal(fit.coef, fit.path.coef[best])
+    assert fit.criterion == fit.path.score[best]
+
+
+@pytest.mark.parametrize("custom", [False, True])
+def test_cross_validation_matches_a_loop(custom):
+    X, y = ref.random_data(2)
+    rng = np.random.default_rng(0)
+    folds = rng.choice([3, 7, 20], 60) if custom else np.arange(60) % 10
+    weight = rng.uniform(0, 3, 60) * (np.arange(60) > 4) if custom else np.ones(60)
+    X[7, 2] = 50  # it would move its own fold's training fit if the scaling leaked
+    estimator = ja.Lasso(folds=folds if custom else 10)
+    fit = ja.fit(estimator, X, y, sample_weight=weight if custom else None)
+    for i in (0, 15, 40, 99):
+        lam, errors = float(fit.path.lam[i]), np.zeros(60)
+        for out in folds == np.unique(folds)[:, None]:
+            intercept, coef = sklearn_fit(X[~out], y[~out], lam, weight=weight[~out])
+            errors[out] = y[out] - intercept - X[out] @ coef
+        assert_allclose(fit.path.score[i], np.average(errors**2, weights=weight), rtol=1e-9)
+    assert fit.lam == fit.path.lam[np.argmin(fit.path.score)]
+    intercept, coef = sklearn_fit(X, y, float(fit.lam), weight=weight)
+    assert_same(np.r_[fit.intercept, fit.coef], np.r_[intercept, coef])
+
+
+def test_kept_columns_and_penalty_weights():
+    X, _ = ref.random_data(0)
+    y = np.random.default_rng(1).normal(size=60)
+    weights = np.array([2, 0, np.inf, 0.5, np.inf, 1])
+    path = ja.fit(ja.Lasso(tune="bic", penalty_weights=weights), X, y, keep=[4]).path
+    assert_allclose(path.coef[0], ref.lm(X, y, [0, 1, 0, 0, 1, 0])[0][1:], rtol=1e-10)
+    assert np.count_nonzero(path.coef[1]) > 2 and not path.coef[:, 2].any()
+    assert_optimal(path, X, y, np.array([2, 0, 1e9, 0.5, 0, 1]))
+
+
+def test_aliased_unpenalised_columns_follow_the_rank_rule():
+    X, y = ref.random_data(0)
+    X[:, :3] = (np.arange(60) % 3)[:, None] == np.arange(3)
+    weights = np.array([0, 0, 0, 1, 0, 1])
+    path = ja.fit(ja.Lasso(tune="bic", penalty_weights=weights), X, y, keep=[4]).path
+    assert_allclose(path.coef[0], ref.lm(X, y, weights == 0)[0][1:], rtol=1e-10)
+    assert_optimal(path, X, y, weights)
+    assert not path.coef[:, 2].any()
+
+
+def test_adaptive_lasso_in_a_users_function():
+    def adaptive(X, y):
+        weights = 1 / jnp.abs(ja.fit(ja.OLS(), X, y).coef)
+        return ja.fit(ja.Lasso(0.03, standardize=False, penalty_weights=weights), X, y)
+
+    X, y = ref.random_data(0)
+    size = abs(ref.lm(X, y)[0][1:])
+    expected = ElasticNet(0.03, l1_ratio=1, tol=1e-14).fit(X * size, y).coef_ * size
+    assert 0 < np.count_nonzero(expected) < 6
+    assert_same(ja.fit(adaptive, X, y).coef, expected)
+
+
+def awkward(kind, seed):
+    X, y = ref.random_data(seed)
+    rng = np.random.default_rng(seed)
+    if kind == "polynomial":
+        X = rng.uniform(0, 50, (60, 1)) ** np.arange(1, 7)
+        y += np.sin(X[:, 0] / 8)
+    elif kind == "dummies":
+        X[:, 2:] = rng.permutation(np.arange(60) % 4)[:, None] == np.arange(4)
+    elif kind == "twins":
+        X[:, 2], X[:, 3], X[:, 4], X[:, 5] = X[:, 0], -3 * X[:, 1], 0.25, 0
+    elif kind == "neighbours":
+        X[:, 1] = X[:, 0] + 1e-6 * X[:, 1]
+    elif kind == "repeated rows":
+        X = X[np.arange(60) % 4]
+    elif kind == "exact":
+        y = X[:, 0] - X[:, 3]
+    return X, y
+
+
+KINDS = ["plain", "polynomial", "dummies", "twins", "neighbours", "repeated rows", "exact"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@given(seed=st.integers(0, 10**6))
+def test_paths_are_optimal_on_independent_columns(kind, seed):
+    X, y = awkward(kind, seed)
+    path = ja.fit(ja.Lasso(), X, y).path
+    assert_optimal(path, X, y)
+    assert path.df.max() <= ref.lm(X, y)[1] and not path.coef[0].any()
+    assert kind != "twins" or not path.coef[:, 2:].any()
+
+
+@pytest.mark.parametrize("kind", KINDS[:-1])
+def test_no_penalty_is_least_squares_under_the_rank_rule(kind):
+    X, y = awkward(kind, 0)
+    assert_allclose(ja.fit(ja.Lasso(0), X, y).coef, ref.lm(X, y)[0][1:], rtol=1e-7)
+
+
+def test_exact_and_constant_responses():
+    X, y = awkward("exact", 0)
+    assert_array_equal(np.flatnonzero(ja.fit(BIC, X, y).coef), [0, 3])
+    for estimator in BIC, ja.Lasso():
+        fit = ja.fit(estimator, X, np.full(60, 0.1))
+        assert not fit.coef.any() and fit.intercept == 0.1
+
+
+@pytest.mark.parametrize("estimator", [BIC, ja.Lasso()], ids=["bic", "cv"])
+def test_units_and_column_order_do_not_matter(estimator):
+    X, y = ref.random_data(0)
+    coef, units = ja.fit(estimator, X, y).coef, np.array([1e8, 1, 1e-8, 1, 1, 1])
+    assert 0 < np.count_nonzero(coef) < 6
+    for factor in 1e-6, 1e6:
+        assert_allclose(ja.fit(estimator, X * units, y * factor).coef * units / factor, coef)
+    assert_allclose(ja.fit(estimator, X, y + 1e6).coef, coef)
+    assert_allclose(ja.fit(estimator, X[:, ::-1], y).coef[::-1], coef)
+
+
+@pytest.mark.parametrize("kind", ["plain", "twins"])
+def test_derivatives_match_finite_differences(kind):
+    X, y = awkward(kind, 0)
+    rng = np.random.default_rng(0)
+    moves = rng.normal(size=X.shape) * (np.arange(6) < (2 if kind == "twins" else 6))
+    moves[:, 2:4] = moves[:, :2] * [1, -3]
+    point, directions = (X, y, 0.05), (moves, rng.normal(size=60), 1.0)
+
+    def loss(*steps):
+        X, y, lam = (x + t * d for x, t, d in zip(point, steps, directions, strict=True))
+        return jnp.sum(ja.fit(ja.Lasso(lam), X, y).fitted ** 2)
+
+    expected = [(loss(*h) - loss(*-h)) / 2e-6 for h in 1e-6 * np.eye(3)]
+    for transform in jax.grad, jax.jacfwd:
+        assert_allclose(transform(loss, (0, 1, 2))(0.0, 0.0, 0.0), expected, rtol=1e-6)
+
+
+def test_gradient_through_the_default_grid_with_a_kept_column():
+    X, y = ref.random_data(0)
+
+    def loss(t):
+        return jnp.sum(ja.fit(BIC, X + t * X[::-1], y + t * y[::-1], keep=[0]).path.coef[:20] ** 2)
+
+    value = jax.jit(jax.value_and_grad(loss))
+    assert_allclose(value(0.0)[1], (value(1e-6)[0] - value(-1e-6)[0]) / 2e-6, rtol=1e-6)
+
+
+def test_one_bad_member_of_a_batch_leaves_the_others():
+    X, y = ref.random_data(0)
+    ys = np.array([y, y, y, y, np.where(np.arange(60) == 3, np.nan, y)])
+    lams, ratios = np.array([0.1, -1, np.nan, 0.1, 0.1]), np.array([1, 1, 1, 2.0, 1])
+    fits = jax.jit(jax.vmap(lambda y, lam, r: ja.fit(ja.Lasso(lam, l1_ratio=r), X, y)))(
+        ys, lams, ratios
+    )
+    assert fits.status.tolist() == [0, *[ja.Status.BAD_PARAMETER] * 3, ja.Status.NOT_FINITE]
+    assert_same(fits.coef[0], sklearn_fit(X, y, 0.1)[1])
+    assert np.isnan(fits.coef[1:]).all()
+
+
+def test_the_edge_of_the_grid_is_reported():
+    X, _ = ref.random_data(0)
+    noise = np.random.default_rng(0).normal(size=60)
+
+    def remarks(lams, y):
+        estimator = ja.Lasso(lams, tune="gcv", standardize=False)
+        return estimator.remarks(ja.fit(estimator, X, y, intercept=False))
+
+    with pytest.warns(UserWarning, match="smallest value, on the edge"):
+        remarks([0.3, 0.4, 0.5], 5 * X[:, 0] + noise)
+    assert "largest" in remarks([1e-4, 2e-4, 0.1], 5 * X[:, 0] + noise)[0]
+    assert remarks([50, 60, 70], noise) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"lam": -1}, "lam must be"),
+        ({"lam": []}, "lam has shape"),
+        ({"tune": "cp"}, "tune must be"),
+        ({"folds": 1}, "folds must be"),
+        ({"folds": [0] * 60}, "two folds"),
+        ({"folds": [0, 1]}, "60 rows"),
+        ({"l1_ratio": 1.5}, "l1_ratio must be"),
+        ({"penalty_weights": [-1] * 6}, "penalty_weights must"),
+        ({"penalty_weights": [1, 1]}, "6 columns"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        ja.fit(ja.Lasso(**arguments), *ref.random_data(0))
+
+
+def test_groups_are_refused():
+    with pytest.raises(ValueError, match="penalises columns singly"):
+        ja.fit(BIC, *ref.random_data(0), groups=[0, 0, 1, 2, 3, 4])
+
+
+def test_declarations():
+    estimators = ja.Lasso(), BIC, ja.Lasso(0.1), ja.Lasso([0.1, 0.2])
+    assert [(e.needs_rows, e.smoothness) for e in estimators] == [(1, 0), (0, 0), (0, 1), (1, 0)]
+
+
+def test_float32():
+    X, y = ref.wage1()
+    with jax.enable_x64(False):
+        path = ja.fit(BIC, X, y).path
+    assert path.coef.dtype == np.float32
+    error = (np.array(path.coef) - ja.fit(BIC, X, y).path.coef) @ (X - X.mean(axis=0)).T
+    assert abs(error).max() < 1e-3 * y.std()
