@@ -226,7 +226,7 @@ def test_names_stay_intact(data, frame):
     assert_allclose(logged.coef, ols("y ~ a + g + log(b)", data).coef)
 
 
-@pytest.mark.parametrize("formula", [FORMULA, "y ~ log(b)", "b ~ a", "y ~ ."])
+@pytest.mark.parametrize("formula", [FORMULA, "y ~ log(b)", "y ~ I(b == 1)", "b ~ a", "y ~ ."])
 @pytest.mark.parametrize(
     "spell", ["{},5", "{}%", " {}", "1,00{}", "1 00{}", "${}.50", "{} €", "({})", "{}-", "EUR {}"]
 )

@@ -88,6 +88,8 @@ class Scope:
             column = table.vector(repr(factor.expr), result)
             if metadata and metadata.kind is Factor.Kind.CATEGORICAL and categorical is None:
                 categorical = True
+            if column.dtype.kind == "b" and categorical is None and column.nunique() == 1:
+                _blame_text(inputs)  # text compared with a number is never equal to it
             values, missing, _ = _from_column(factor.expr, column, categorical)
         if _SEES_MISSING.isdisjoint(names.functions + names.attributes):
             for source in inputs.values():  # `x > 0` is False, not missing, where x is missing
@@ -101,10 +103,14 @@ class Scope:
             with np.errstate(all="ignore"):  # NaN is counted and infinity refused, by name
                 return stateful_eval(expression, names, None, self.state, None)
         except Exception as error:
-            for name, column in inputs.items():
-                if not is_real(column):
-                    check_numerals(name, column, factor=False)
+            _blame_text(inputs)
             raise ValueError(f"Cannot evaluate {expression!r}: {error}") from error
+
+
+def _blame_text(inputs: dict[str, pd.Series]) -> None:
+    for name, column in inputs.items():
+        if column.dtype.kind in "OU":
+            check_numerals(name, column, factor=False)
 
 
 def _from_column(name: str, column: pd.Series, categorical: bool | None) -> Evaluated:

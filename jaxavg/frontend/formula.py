@@ -4,8 +4,9 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos import tokenize
@@ -25,10 +26,10 @@ class Parsed:
     factors: tuple[Factor, ...]  # those of the terms, less numbers that scale a term
     labels: tuple[str, ...]  # of the terms
 
-    def find(self, argument: str, names: Sequence[str] | str) -> set[int]:
+    def find(self, argument: str, names: Any) -> set[int]:
         """The places of the terms that `names` lists, however their factors are spaced."""
         places = set()
-        for name in [names] if isinstance(names, str) else names:
+        for name in names if np.iterable(names) and not isinstance(names, str) else [names]:
             if not isinstance(name, str):
                 raise ValueError(f"{argument} takes the names of terms, but holds {name!r}.")
             if name in self.labels:

@@ -104,12 +104,12 @@ def is_total(values: np.ndarray) -> bool:
     """Whether the last value is the sum of several above it."""
     above, last = values[:-1], float(values[-1])
     total = float(np.nansum(above))
-    return abs(total - last) < 1e-6 * abs(last) and np.count_nonzero(above) > 2
+    return abs(total - last) < 1e-6 * abs(last) and int(np.count_nonzero(above)) > 2
 
 
 def quoted(name: str) -> str:
-    """A column's name as a formula spells it."""
-    return name if name.isidentifier() else f"`{name}`"
+    """A column's name, or a call, as a formula spells it."""
+    return name if name.isidentifier() or re.fullmatch(r"[\w.]+\(.*\)", name) else f"`{name}`"
 
 
 def _on_purpose(name: str) -> str:

@@ -79,7 +79,7 @@ class Regression:
     def models(self, top: int | None = 10) -> pd.DataFrame:
         """The `top` models of positive weight, heaviest first, indexed by row of `fit.models`.
 
-        `size` counts columns, `model` is a short description, and `terms` lists the names.
+        `size` counts columns, `terms` lists the names, and `model` is a short description.
         """
         if top is not None:
             require_count("top", top, 1)
@@ -91,8 +91,8 @@ class Regression:
         table = {
             "weight": weights[order],
             "size": held.sum(axis=1),
-            "model": [brief(names, everything, self.spec.intercept) for names in terms],
             "terms": terms,
+            "model": [brief(names, everything, self.spec.intercept) for names in terms],
         }
         return pd.DataFrame(table, order)
 

@@ -46,7 +46,7 @@ class Grid(NamedTuple):
 
         body = "".join(f"<tr>{line('td', row)}</tr>\n" for row in self.rows[1:])
         head = f"<thead><tr>{line('th', self.rows[0])}</tr></thead>"
-        return f'<table style="margin-left:0">{head}\n<tbody>\n{body}</tbody></table>'
+        return f'<table style="margin:0 0 1em 0">{head}\n<tbody>\n{body}</tbody></table>'
 
 
 class Summary(str):
@@ -91,9 +91,9 @@ def summarise(result: "Regression", tidy: pd.DataFrame, notes: list[str]) -> Sum
     if (weighted := int(np.sum(weights > 0))) > 1:
         body = [
             [f"{weight:.3f}" if weight >= 0.001 else "<0.001", str(size), model]
-            for weight, size, model, _ in result.models(_LEADING).itertuples(index=False)
+            for weight, size, _, model in result.models(_LEADING).itertuples(index=False)
         ]
-        rest = f" (the heaviest {_LEADING} of {weighted:,})" if weighted > _LEADING else ""
+        rest = f" (the heaviest {_LEADING})" if weighted > _LEADING else ""
         parts.append(Grid([["weight", "size", f"model{rest}"], *body], 2))
     return Summary.of(*parts, notes)
 
