@@ -168,6 +168,13 @@ def test_one_bad_member_of_a_batch_leaves_the_others():
     assert_allclose(fits.coef[0], ja.fit(SCAD, X, y).coef)
 
 
+def test_rotated_rows_give_the_fit_of_real_rows():
+    dgp = ja.LinearDGP(n=40, beta=[3, 1.5, 0, 0, 2, 0], rho=0.5)
+    study = ja.simulate(dgp, {"SCAD": SCAD}, reps=4, metrics=["coef"], progress=False)
+    fits = [ja.fit(SCAD, s.X, s.y, intercept=False) for s in map(study.replay, range(4))]
+    assert_allclose(study.table.value, np.mean([np.sum((f.coef - dgp.beta) ** 2) for f in fits]))
+
+
 def test_refusals_and_declarations():
     for arguments in {"kind": "l2"}, {"a": 2, "kind": "scad"}, {"threshold": -1}:
         with pytest.raises(ValueError, match=f"{next(iter(arguments))} must be"):

@@ -27,7 +27,8 @@ class Lasso(Penalised):
             lam that zeroes every penalised coefficient.
         tune: "cv", "gcv", "aic" or "bic". If lam is one number, GCV stands in for "cv".
         folds: how many folds, taken by row number modulo `folds`; or a fold number per row.
-        standardize: penalise the coefficients of columns scaled by their standard deviation.
+        standardize: penalise the coefficients of columns scaled by their standard deviation, or
+            by their root mean square if there is no intercept.
         l1_ratio: 1 for the Lasso, 0 for ridge regression, and between for the elastic net.
         penalty_weights: (p,) w. A column of weight 0 is unpenalised; infinity leaves it out.
 
@@ -70,11 +71,7 @@ class Lasso(Penalised):
     def estimate(self, problem: Problem) -> Fit:
         weights = self._weights(problem)
         scaled = self._scaled(problem, self.standardize, weights < np.inf)
-        some_free = (
-            bool(problem.spec.kept)
-            or self.penalty_weights is not None
-            or (self.standardize and not problem.spec.intercept)
-        )
+        some_free = bool(problem.spec.kept) or self.penalty_weights is not None
         # As in glmnet, ridge regression takes the grid of a nearly pure ridge.
         l1 = self._penalty(scaled, jnp.maximum(self.l1_ratio, 1e-3)).l1
         lams = self._grid(scaled, l1, some_free)

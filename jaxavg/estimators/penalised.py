@@ -56,9 +56,7 @@ class Scaled(NamedTuple):
             loss = Wide(X, shrink / total**0.5, c, size)
         else:
             loss = Tall(gram * (shrink[:, None] * shrink / total), c, size)
-        if standardize and not spec.intercept:
-            centred = problem.X - problem.ones[:, None] * problem.mean(problem.X)
-            squares = jnp.sum(problem.weigh(centred) ** 2, axis=0)
+        # Without an intercept nothing is centred: rotated rows do not hold the columns' means.
         scale = shrink * (_root(squares / total) if standardize else 1)
         penalised = np.arange(spec.p) >= len(spec.kept)
         return cls(problem, loss, shrink, jnp.where(shrink > 0, scale * penalised, 1))
