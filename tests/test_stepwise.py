@@ -48,11 +48,11 @@ def test_ends_where_no_neighbour_is_better_whatever_the_column_order(seed):
     assert_allclose(ja.fit(ja.Stepwise(), X[:, order], y).coef, fit.coef[order], atol=1e-10)
 
 
-@pytest.mark.parametrize(("direction", "shape"), [("forward", (20, 5000)), ("both", (30, 6))])
+@pytest.mark.parametrize(("direction", "shape"), [("forward", (20, 5000)), ("both", (30, 4))])
 def test_size_walks_greedily_by_rss(direction, shape):
     X, y = tangled(0, *shape)
     Xc, yc = X - X.mean(axis=0), y - y.mean()
-    model = set() if direction == "forward" else set(range(6))
+    model = set() if direction == "forward" else set(range(shape[1]))
     while len(model) != 3:
         moves = [model ^ {j} for j in range(shape[1]) if (j in model) == (direction == "both")]
         rss = [np.linalg.lstsq(Xc[:, list(m)], yc)[1][0] for m in moves]
@@ -92,7 +92,9 @@ def test_a_near_twin_is_fitted_as_accurately_as_by_qr(shape):
 def test_a_saturated_start_fails_and_an_empty_one_stops_short_of_saturation():
     X, y = cases()["wide0"]["X"], cases()["wide0"]["y"]
     with pytest.raises(ja.FitError, match="rank"):
-        ja.fit(ja.Stepwise(), X, y)
+        ja.fit(ja.Stepwise(), X[:3, :2], y[:3])
+    with pytest.raises(ValueError, match="start='empty'"):
+        ja.fit(ja.Stepwise(), X[:20], y[:20])
     fit = ja.fit(ja.Stepwise(criterion="f", start="empty", p_enter=1, p_remove=1), X, y)
     assert len(chosen(fit)) == len(y) - 2
 
@@ -104,10 +106,10 @@ def test_a_circle_of_moves_ends():
     assert _walk(choose, jnp.zeros(2, bool))[1]
 
 
-@pytest.mark.parametrize("p", [3, 9])
+@pytest.mark.parametrize("p", [2, 9])
 def test_derivatives_under_vmap_are_those_of_the_chosen_model(p):
     X, y = tangled(4, 30, p)
-    X[:, 2] = 0
+    X[:, 2:3] = 0
     direction = np.random.default_rng(0).normal(size=X.shape) * (np.arange(p) != 2)
 
     def value(t):

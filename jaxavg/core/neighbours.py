@@ -14,7 +14,7 @@ from jaxavg.core.models import columns_of
 from jaxavg.core.problem import Problem
 from jaxavg.core.subsets import Subsets
 
-_FEW = 8
+_FEW = 8  # columns up to which a table of every subset is the quicker
 
 
 class Neighbours:
@@ -59,11 +59,11 @@ class Neighbours:
         rest, residuals = rest[:, :-1], rest[:, -1]
         aliased = factor.r * ~factor.active
 
-        def add(columns: Array) -> tuple[Array, Array]:
+        def add(columns: Any) -> tuple[Array, Array]:
             gained = _span(_take(rest, columns), _take(least, columns), len(columns))
             return _rank(gained), jnp.sum((residuals - gained @ residuals @ gained) ** 2)
 
-        def drop(columns: Array) -> tuple[Array, Array]:
+        def drop(columns: Any) -> tuple[Array, Array]:
             # Rows of the inverse span what only this term supplies, unless an aliased column can.
             own = (columns[:, None] == places) & (places < spec.p)
             lost = _span((own @ factor.inverse).T, 0.0, len(columns))

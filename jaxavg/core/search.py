@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.factor import Factor, factorise
+from jaxavg.core.factor import Factor, factorise, rank_tolerance
 from jaxavg.core.leverage import leverage, loo_residuals
 from jaxavg.core.linalg import divide, eps
 from jaxavg.core.models import columns_of
@@ -33,7 +33,7 @@ class _Standing(NamedTuple):
 
 class _Node(NamedTuple):
     place: Array  # (t,) of each term in the list, and t for one that was dropped
-    loss: Array  # (t,) the least that dropping each term adds to RSS
+    loss: Array  # (t,) roughly what dropping each term adds to RSS
     hope: _Standing  # (t,) the best that the child which drops each term can offer
 
 
@@ -103,6 +103,14 @@ def _losses(factor: Factor) -> Array:
     return divide(factor.coef**2, jnp.sum(factor.inverse**2, axis=1), factor.active)
 
 
+def _irreplaceable(factor: Factor) -> Array:
+    """(p,) the active columns whose place no aliased column can take."""
+    spare = factor.r * ~factor.active
+    scales = jnp.sum(factor.inverse**2, axis=1)[:, None] * jnp.sum(spare**2, axis=0)
+    needed = (factor.inverse @ spare) ** 2 > rank_tolerance() ** 2 * scales
+    return factor.active & ~jnp.any(needed, axis=1)
+
+
 def _by_term(problem: Problem, values: Array) -> Array:
     """(t,) the largest of the non-negative `values` (p,) in each term."""
     spec = problem.spec
@@ -123,6 +131,7 @@ def _expand(
     listed = column_place < t
     order = (_places(column_place, listed)[:, None] == np.arange(spec.p)) * 1.0
     part = factorise(full.r @ order, full.z)
+    sure = order @ _irreplaceable(part) > 0
     # Back in the order of the columns, each still has the basis vector that it brought.
     part = part._replace(
         inverse=order @ part.inverse @ order.T, z=order @ part.z, active=order @ part.active > 0
@@ -136,11 +145,10 @@ def _expand(
 
     losses = _losses(part)
     loss = jnp.maximum(_by_term(problem, losses), floor)
-    sure = jnp.all(part.active == listed)  # that no column can stand in for a dropped one
     if score is None:
         scores, bounds = _leave_one_out(problem, part, runs, rss, column_place, sure)
     else:
-        least = jnp.maximum(base + (loss - floor) * sure * (1 - eps() ** 0.4), floor)
+        least = jnp.maximum(base + _by_term(problem, losses * sure) * (1 - eps() ** 0.4), floor)
         # A child's new models add a term to its fixed part. One that adds no rank loses the tie.
         scores, bounds = score(rss, k), score(least, k[place] + 1)
 
@@ -148,7 +156,9 @@ def _expand(
     viable = (place >= fixed) & jnp.any(later, axis=1) & (k[place] + (size is None) < problem.n)
     eligible = k < problem.n
     wanted = columns[place] + 1
-    if size is not None:
+    if size is None:  # a fixed term that adds no rank would lose every tie
+        viable &= ~jnp.any((k[place + 1] == k[place]) & (place < place[:, None]), axis=1)
+    else:
         eligible &= columns == size
         viable &= (wanted <= size) & (columns[t] - columns[place + 1] + columns[place] >= size)
         wanted = jnp.full(t, float(size))
@@ -169,7 +179,7 @@ def _leave_one_out(
     """
     press = jnp.sum(loo_residuals(problem, part.inverse, runs, part.z) ** 2, axis=0)
     press = jnp.where((rss <= problem.floor) & (press * eps() ** 0.5 < rss), rss, press)
-    step = divide(part.coef, jnp.sum(part.inverse**2, axis=1), part.active & sure)
+    step = divide(part.coef, jnp.sum(part.inverse**2, axis=1), sure)
     coefs = part.coef[:, None] - part.inverse @ part.inverse.T * step  # without each column
     r = problem.yc[:, None] - problem.Xc @ coefs
     before = column_place < column_place[:, None]

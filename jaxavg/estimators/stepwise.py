@@ -73,6 +73,12 @@ class Stepwise(Estimator):
             raise ValueError(
                 f"No model has size={self.size}. Choose from {len(spec.kept)} to {spec.p}."
             )
+        # Nearer to square, repeated rows may keep the rank below n, and only fitting can tell.
+        if self._starts_full and spec.p > 2 * len(problem.y):
+            raise ValueError(
+                f"Stepwise cannot start from all {spec.p} columns with {len(problem.y)} rows: "
+                "use start='empty'."
+            )
         neighbours = fit_neighbours(problem, self._width(problem))
         fixed = lax.stop_gradient(self)
 

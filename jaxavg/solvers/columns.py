@@ -29,12 +29,12 @@ class Columns(NamedTuple):
 
 
 class _Round(NamedTuple):
-    index: Array  # (room,) the column in each place
+    chosen: Array  # (room,) the column in each place
     residuals: Array  # (rows, room)
     weights: Array  # (room,) 0 in the free places
     status: Array
     moved: Array  # whether a new column took weight
-    count: Array
+    number: Array
 
 
 def quadratic(residuals: Array, costs: Array, allowed: Array) -> tuple[Array, Array]:
@@ -58,15 +58,15 @@ def generate(
     barred = jnp.where(allowed, costs / 2, np.inf)
 
     def advance(old: _Round) -> _Round:
-        first, w, held = old.count == 0, old.weights, old.weights > 0
-        mean, level = old.residuals @ w, costs[old.index] @ w / 2
+        first, w, held = old.number == 0, old.weights, old.weights > 0
+        mean, level = old.residuals @ w, costs[old.chosen] @ w / 2
         scores = lax.cond(
             first,
             lambda: jnp.where(allowed, promise, np.inf),
             lambda: lax.stop_gradient(columns.project(mean)) + barred,
         )
         index, usable = _leaders(scores, twins, mean @ mean + jnp.abs(level))
-        usable &= ~jnp.any((index[:, None] == old.index) & held, axis=1)
+        usable &= ~jnp.any((index[:, None] == old.chosen) & held, axis=1)
 
         # Judge the leaders by their own residuals, which are more exact than the projection.
         fresh = lax.stop_gradient(columns.take(index))
@@ -76,7 +76,7 @@ def generate(
 
         seats = (_ordinal(~held)[:, None] == _ordinal(usable)) & ~held[:, None] & usable
         seated = jnp.any(seats, axis=1)
-        index = jnp.where(seated, jnp.sum(seats * index, axis=1, dtype=index.dtype), old.index)
+        index = jnp.where(seated, jnp.sum(seats * index, axis=1, dtype=index.dtype), old.chosen)
         residuals = jnp.where(seated, fresh @ (seats.T * 1.0), old.residuals)
         inside = held | seated
         Q, c = quadratic(residuals, costs[index], inside)
@@ -86,14 +86,14 @@ def generate(
             failure(jnp.any(usable) & jnp.all(held), Status.OVERFLOW),
             failure(~certified, Status.NOT_CONVERGED),
         )
-        return _Round(index, residuals, w, status, jnp.any(seated & (w > 0)), old.count + 1)
+        return _Round(index, residuals, w, status, jnp.any(seated & (w > 0)), old.number + 1)
 
     index = jnp.zeros(room, jnp.int32)
     residuals = jnp.zeros(jax.eval_shape(columns.take, index).shape)
     empty = _Round(index, residuals, jnp.zeros(room), jnp.int32(0), jnp.array(True), jnp.int32(0))
-    last = lax.while_loop(lambda r: r.moved & (r.count < 20 * room), advance, empty)
+    last = lax.while_loop(lambda r: r.moved & (r.number < 20 * room), advance, empty)
     status = first_failure(last.status, failure(last.moved, Status.NOT_CONVERGED))
-    return last.index, last.weights, status
+    return last.chosen, last.weights, status
 
 
 @jax.custom_jvp
@@ -110,7 +110,7 @@ def _at_optimum_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
 def _ordinal(flags: Array) -> Array:
     """How many flags are set before each."""
-    return np.tri(len(flags), k=-1) @ flags
+    return flags @ np.tri(len(flags), k=-1).T
 
 
 def _leaders(scores: Array, twins: Array, scale: Array) -> tuple[Array, Array]:
