@@ -51,6 +51,8 @@ def glmnet(X: np.ndarray, y: np.ndarray, lams: np.ndarray, call: str, answer: st
 @row("lasso path, 100,000 x 100", n=100_000, p=100)
 @row("lasso path, 1,000 x 100", n=1000, p=100)
 def path(n: int, p: int, rho: float = 0.5) -> Race:
+    from sklearn.linear_model import lasso_path
+
     import jaxavg as ja
 
     warnings.simplefilter("ignore")
@@ -58,8 +60,6 @@ def path(n: int, p: int, rho: float = 0.5) -> Race:
     lams, sd = default_grid(X, y), X.std(axis=0)
 
     def sklearn() -> np.ndarray:
-        from sklearn.linear_model import lasso_path
-
         Z = (X - X.mean(axis=0)) / X.std(axis=0)
         return lasso_path(Z, y - y.mean(), alphas=lams)[1].T / sd
 
