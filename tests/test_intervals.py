@@ -139,7 +139,7 @@ def test_too_few_rows_for_the_full_model(data):
 def test_separated_full_model(data):
     data["y"] = data.d > 0
     result = ja.regress(ja.KLMA([["a"], ["a", "b"]]), FORMULA, data, family="binomial")
-    with pytest.warns(UserWarning, match="No intervals.*Separation"):
+    with pytest.warns(UserWarning, match="No intervals.*separation"):
         assert result.confint().isna().all(axis=None)
 
 
