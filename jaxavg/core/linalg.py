@@ -51,6 +51,21 @@ def lapack(f: Callable) -> Callable:
     return wraps(f)(lambda *args: (looped if jax.default_backend() == "cpu" else f)(*args))
 
 
+def batch_last(f: Callable) -> Callable:
+    """Have vmap call `f` with the batch on a last axis, along which its loops then vectorise.
+
+    `f` must broadcast over trailing axes. The result is not differentiable.
+    """
+    wrapped = jax.custom_batching.custom_vmap(f)
+
+    @wrapped.def_vmap
+    def rule(size: int, batched: list[bool], *args: Array) -> tuple[Array, bool]:
+        moved = (jnp.moveaxis(a, 0, -1) if b else a[..., None] for a, b in zip(args, batched, strict=True))
+        return jnp.moveaxis(wrapped(*moved), -1, 0), True
+
+    return wrapped
+
+
 def _lower(A: Array) -> Array:
     return lax.linalg.cholesky(A, symmetrize_input=False)
 

@@ -10,21 +10,24 @@ take b and c from the odd ones, and odd from even, which keeps the estimate unbi
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxavg.core.fingerprint import fingerprint
+from jaxavg.core.fit import Fit
 from jaxavg.core.linalg import divide
 from jaxavg.core.problem import Problem
 from jaxavg.core.spec import as_list
 from jaxavg.estimators.base import Continuous, Estimator, run
 from jaxavg.estimators.ols import OLS
-from jaxavg.simulation.guards import forbid, tangent
-from jaxavg.simulation.held import forbid_leaves, hold
+from jaxavg.simulation.guards import forbid, sealed, tangent
+from jaxavg.simulation.held import hold
 from jaxavg.simulation.metrics import Metric, as_metric
 from jaxavg.simulation.replication import draws_compactly, loss, needs_rows, observe, pose
+from jaxavg.simulation.sample import Sample
 from jaxavg.simulation.tracing import flow
 
 _IN_ESTIMATOR = (
@@ -36,6 +39,11 @@ _NO_DENSITY = (
     "This risk is discontinuous in the data, so its derivative needs the density of the sample. "
     "Give the DGP a method log_prob(sample), or wrap your own estimator, metric or draw in "
     "`continuous` if it does not jump."
+)
+_IN_METRIC = (
+    "The metric compares the truth or a parameter with a threshold, so it jumps even with the data "
+    "held fixed, and no score corrects that. Smooth it, or wrap it in `continuous` if it does not "
+    "really jump."
 )
 SECOND_DERIVATIVE = (
     "The second derivative of this risk cannot be estimated: the first derivative of the loss "
@@ -73,10 +81,11 @@ class Plan:
 
     def terms(self, dgp: Any, estimators: list[Estimator], key: Array) -> list[Terms]:
         """Each estimator's terms on the sample that `key` draws."""
-        has_density, jumping = hasattr(dgp, "log_prob"), _jumping(dgp, key)
-        if not has_density:
-            dgp = forbid_leaves(dgp, jumping, _NO_DENSITY)
-        observed = observe(dgp, key, needs_rows(estimators, [self.metric]))
+        has_density, jumping = hasattr(dgp, "log_prob"), _draws_jump(dgp, key)
+        draw = partial(observe, dgp, key, needs_rows(estimators, [self.metric]))
+        observed = (
+            sealed(draw, _NO_DENSITY, only_jumps=True) if jumping and not has_density else draw()
+        )
         sample = observed.sample
         moving = pose(dgp, observed, self.keep)
         fixed = pose(dgp, lax.stop_gradient(observed), self.keep)
@@ -85,12 +94,12 @@ class Plan:
             continuous = self.is_continuous(estimator)
             if continuous and not (jumping and has_density):
                 return Terms(loss(self.metric, run(estimator, moving), sample))
-            fit = run(estimator, fixed)
-            fit = fit if continuous else forbid(fit, _IN_ESTIMATOR)
+            estimate = partial(run, estimator, fixed)
+            fit = estimate() if continuous else sealed(estimate, _IN_ESTIMATOR)
             if not has_density:
-                return Terms(loss(self.metric, fit, forbid(sample, _NO_DENSITY)))
+                return Terms(self._loss(fit, forbid(sample, _NO_DENSITY)))
             held = hold(dgp, key, sample, fit, self.metric)
-            value, control, gap = loss(self.metric, fit, held), jnp.zeros(()), jnp.zeros(())
+            value, control, gap = self._loss(fit, held), jnp.zeros(()), jnp.zeros(())
             if self.metric.smoothness and not jumping and _suits_control(fixed):
                 control = loss(self.metric, run(OLS(), fixed), held)
                 gap = loss(self.metric, run(OLS(), moving), sample) - control
@@ -101,16 +110,21 @@ class Plan:
 
         return list(map(one, estimators))
 
+    def _loss(self, fit: Fit, held: Sample) -> Array:
+        compute = partial(loss, self.metric, fit, held)
+        trusted = self.metric.built_in or self.metric.smoothness
+        return compute() if trusted else sealed(compute, _IN_METRIC, only_jumps=True)
+
 
 def _draws_smoothly(dgp: Any) -> bool:
     return draws_compactly(dgp) and dgp.family == "gaussian"
 
 
-def _jumping(dgp: Any, key: Array) -> set[int]:
-    """The positions of the parameters in which the draws jump, as a binary response does."""
+def _draws_jump(dgp: Any, key: Array) -> bool:
+    """Whether the draws jump as a parameter moves, as a binary response does."""
     if _draws_smoothly(dgp) or isinstance(type(dgp).draw, Continuous):
-        return set()
-    return {i for i in flow(lambda dgp: observe(dgp, key, True).sample, dgp).jumps if i >= 0}
+        return False
+    return any(i >= 0 for i in flow(lambda dgp: observe(dgp, key, True).sample, dgp).jumps)
 
 
 def _suits_control(problem: Problem) -> bool:

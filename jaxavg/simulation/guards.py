@@ -1,11 +1,14 @@
 """Identities that refuse to be differentiated where the derivative would be wrong."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from jaxavg.simulation.tracing import flow
 
 
 class DerivativeError(ValueError):
@@ -21,6 +24,18 @@ def forbid(tree: Any, reason: str) -> Any:
 @forbid.defjvp
 def _forbid_jvp(reason: str, primals: tuple, tangents: tuple) -> tuple:
     raise DerivativeError(reason)
+
+
+def sealed(f: Callable[[], Any], reason: str, only_jumps: bool = False) -> Any:
+    """`f()`, with `forbid` on all that it closes over, or on what of it reaches a jump.
+
+    A guard on the result would not do: a threshold passes on no derivative, and so trips none.
+    """
+    closed, shapes = jax.make_jaxpr(f, return_shape=True)()
+    evaluate = partial(jax.core.eval_jaxpr, closed.jaxpr)
+    risky = flow(evaluate, closed.consts).jumps if only_jumps else range(len(closed.consts))
+    inputs = [forbid(x, reason) if i in risky else x for i, x in enumerate(closed.consts)]
+    return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(inputs))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))

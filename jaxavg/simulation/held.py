@@ -20,27 +20,13 @@ _NO_TRUTH = (
     "fixed. Return `coef` in the Sample if the mean is linear in them, or give the DGP a method "
     "truth(sample) that returns the sample with its truth recomputed."
 )
-_JUMPING_METRIC = (
-    "Metric {name!r} compares the truth with a threshold, so it jumps as the parameters move even "
-    "with the data held fixed, and no score corrects that. Smooth it, or wrap it in `continuous` "
-    "if it does not really jump."
-)
 
 
 def hold(dgp: Any, key: Array, sample: Sample, fit: Any, metric: Metric) -> Sample:
     """`sample`, which `key` drew, as the score term needs it for `metric` on `fit`."""
-    fixed = lax.stop_gradient(sample)
-    held = dgp.truth(fixed) if hasattr(dgp, "truth") else _infer(dgp, key, sample, fit, metric)
-    if metric.built_in or metric.smoothness:
-        return held
-    jumps = flow(lambda s: metric(fit, s), held).jumps
-    return forbid_leaves(held, jumps, _JUMPING_METRIC.format(name=metric.name))
-
-
-def forbid_leaves(tree: Any, positions: set[int], reason: str) -> Any:
-    leaves, structure = jax.tree.flatten(tree)
-    guarded = [forbid(x, reason) if i in positions else x for i, x in enumerate(leaves)]
-    return jax.tree.unflatten(structure, guarded)
+    if hasattr(dgp, "truth"):
+        return dgp.truth(lax.stop_gradient(sample))
+    return _infer(dgp, key, sample, fit, metric)
 
 
 def _infer(dgp: Any, key: Array, sample: Sample, fit: Any, metric: Metric) -> Sample:

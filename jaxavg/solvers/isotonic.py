@@ -5,10 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.linalg import divide
+from jaxavg.core.linalg import batch_last, divide
 
 
 @jax.custom_jvp
+@batch_last
 def isotonic(totals: Array, weights: Array) -> Array:
     """The decreasing f (m,) nearest to totals / weights, in the norm that `weights` gives.
 
@@ -17,12 +18,16 @@ def isotonic(totals: Array, weights: Array) -> Array:
     or -inf if there is none.
     """
     # Sums from the end, where the entries are small, lose the least to cancellation.
-    tails = np.tri(len(totals), len(totals) + 1)
-    rise, run = totals @ tails, weights @ tails
-    width = run[:-1] - run[1:, None]
-    forward = np.tri(len(totals), dtype=bool) & (width > 0)
-    chords = (rise[:-1] - rise[1:, None]) * divide(1, width, forward)
-    return lax.cummin(jnp.max(jnp.where(forward, chords, -np.inf), axis=0))
+    tails = np.tri(len(totals), len(totals) + 1).T
+    rise, run = jnp.tensordot(tails, totals, 1), jnp.tensordot(tails, weights, 1)
+
+    def reach(steepest: Array, end: tuple) -> tuple[Array, None]:
+        width = run[:-1] - end[1]
+        chord = (rise[:-1] - end[0]) * (1 / width)
+        return jnp.where(width > 0, jnp.maximum(steepest, chord), steepest), None
+
+    steepest = lax.scan(reach, jnp.full_like(totals + weights, -np.inf), (rise[1:], run[1:]))[0]
+    return lax.scan(lambda low, x: (jnp.minimum(low, x),) * 2, steepest[0], steepest)[1]
 
 
 @isotonic.defjvp

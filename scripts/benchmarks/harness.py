@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 ROWS: dict[str, Callable[[], "Race"]] = {}
 
 
@@ -44,6 +46,12 @@ def rscript(code: str) -> Any:
     """Run R code that ends by printing JSON."""
     result = subprocess.run(["Rscript", "-e", code], stdout=subprocess.PIPE, check=True)
     return json.loads(result.stdout)
+
+
+def within_error(ours: Any, theirs: Any) -> None:
+    """Check two Monte Carlo answers, each a pair of means and their standard errors."""
+    gap = np.abs(np.ravel(ours[0]) - np.ravel(theirs[0]))
+    assert np.all(gap < 5 * np.hypot(np.ravel(ours[1]), np.ravel(theirs[1]))), (ours, theirs)
 
 
 def once(run: Callable[[], Any]) -> Timed:

@@ -1,0 +1,60 @@
+"""Risk with its whole gradient, beside risk alone and finite differences."""
+
+from functools import partial
+
+import numpy as np
+
+from benchmarks.harness import Race, Timed, once, row, within_error
+
+
+def setting(route):
+    import jax
+
+    import jaxavg as ja
+
+    dgp = ja.LinearDGP(n=100, beta=1 / np.arange(1, 21), rho=0.3)
+    return jax, ja, dgp, {"MMA": ja.MMA("nested"), "AIC": ja.Select("nested")}[route]
+
+
+@row("Risk and gradient, AIC, 20 betas, 10,000,000 replications", route="AIC", reps=10**7)
+@row("Risk and gradient, MMA, 20 betas, 10,000,000 replications", route="MMA", reps=10**7)
+@row("Risk and gradient, AIC, 20 betas, 100,000 replications", route="AIC", reps=10**5)
+@row("Risk and gradient, MMA, 20 betas, 100,000 replications", route="MMA", reps=10**5)
+def gradient(route, reps):
+    jax, ja, dgp, estimator = setting(route)
+    risk = partial(ja.risk, estimator=estimator, key=jax.random.key(0), reps=reps)
+    alone, both = jax.jit(risk), jax.jit(jax.value_and_grad(risk))
+
+    def ours():
+        return float(jax.block_until_ready(both(dgp))[0])
+
+    if reps > 10**6:  # these rows are for their memory
+        return Race(ours, warm=False)
+    return Race(ours, {"risk alone": lambda: float(alone(dgp))}, np.testing.assert_allclose)
+
+
+@row("`sensitivity`, AIC, 20 betas, 100,000 replications", route="AIC")
+@row("`sensitivity`, MMA, 20 betas, 100,000 replications", route="MMA")
+def accuracy(route, reps=10**5, step=0.01):
+    """The peer's time is what central differences need to reach the same mean squared error.
+
+    Their step is a tenth of a coefficient's standard error, and their bias is not held against them.
+    """
+    _, ja, dgp, estimator = setting(route)
+
+    def ours():
+        table = ja.sensitivity(dgp, estimator, reps=reps)[:20]
+        return table["value"].to_numpy(), table["se"].to_numpy()
+
+    def differences():
+        betas = dgp.beta + step * np.kron(np.eye(20), [[1], [-1]])
+        options = {"grid": {"beta": dict(enumerate(betas))}, "keep_draws": True, "progress": False}
+        run = partial(ja.simulate, dgp, {"e": estimator}, **options)
+        run(reps=100)
+        seconds, study = once(partial(run, reps=reps))
+        losses = study.draws.to_numpy().reshape(20, 2, reps)
+        slopes = (losses[:, 0] - losses[:, 1]) / (2 * step)
+        value, se = slopes.mean(axis=1), slopes.std(axis=1) / reps**0.5
+        return Timed(seconds * np.mean(se**2) / np.mean(ours()[1] ** 2), (value, se))
+
+    return Race(ours, {"finite differences, to the same error": differences}, within_error)

@@ -1,0 +1,61 @@
+"""The command line, against values from independent NumPy and quadprog code on raw rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxavg.studies.cli import main
+
+
+def run(study, reps, folder):
+    main([study, "--reps", str(reps), "--out", str(folder)])
+    assert (folder / f"{study}.png").read_bytes().startswith(b"\x89PNG")
+    table = pd.read_csv(folder / f"{study}.csv")
+    assert table["failed"].sum() == 0
+    return table
+
+
+def assert_agree(rows, expected, error):
+    assert np.all(np.abs(rows["value"] - expected) < 4 * np.hypot(rows["se"], error))
+
+
+def test_hansen(tmp_path, capsys):
+    table = run("hansen", 2000, tmp_path)
+    assert len(table) == 108 * 5 * 2
+    cells = table.groupby(["n", "alpha", "r2", "metric"])
+    for cell, expected, error in [
+        ((50, 0.5, 0.1, "in_sample"), [1.648, 1.571, 1.305, 0.994, 1.135], 0.005),
+        ((50, 0.5, 0.9, "in_sample"), [1.054, 1.075, 1.033, 1.167, 1.056], 0.001),
+        ((150, 1, 0.5, "in_sample"), [1.322, 1.304, 1.103, 1.246, 1.047], 0.003),
+        ((150, 1, 0.5, "prediction"), [1.355, 1.334, 1.122, 1.243, 1.060], 0.003),
+    ]:
+        assert_agree(cells.get_group(cell), expected, error)
+    assert "S-BIC" in capsys.readouterr().out
+
+
+def test_selection(tmp_path):
+    metrics = run("selection", 5000, tmp_path).groupby("metric")
+    assert_agree(
+        metrics.get_group("correct_zeros"), [2.509, 2.930, 2.507, 2.578, 2.157, 2.156], 0.002
+    )
+    assert_agree(
+        metrics.get_group("incorrect_zeros"), [0.347, 1.013, 0.345, 0.208, 0.209, 0.263], 0.002
+    )
+
+
+def test_fan_li_is_printed_beside_the_published_table(tmp_path, capsys):
+    table = run("fan-li", 100, tmp_path)
+    assert set(table.query("estimator == 'Oracle' and metric == 'correct_zeros'")["value"]) == {5}
+    assert "69.03" in capsys.readouterr().out
+
+
+def test_hansen_racine_favours_the_robust_weights(tmp_path):
+    table = run("hansen-racine", 300, tmp_path).query("metric == 'in_sample' and r2 < 0.45")
+    risk = table.groupby("estimator")["value"].mean()
+    assert max(risk["JMA"], risk["Robust MMA"]) < risk["MMA"]
+
+
+def test_bad_arguments_give_a_message_and_no_traceback(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main(["hansen", "--reps", "0", "--out", str(tmp_path)])
+    assert capsys.readouterr().err.startswith("jaxavg: reps must be")
