@@ -60,10 +60,11 @@ def _by_cholesky(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[
 
 def _gathered(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Array, Array]:
     """Factor a block of the smallest of a few fixed widths that holds the support."""
-    order = jnp.argsort(~support, stable=True)
 
     def solve(width: int) -> tuple[Array, Array]:
-        at = order[:width]
+        if width == len(G):
+            return _by_cholesky(G, ridge, support, sides)
+        at = jnp.argsort(~support, stable=True)[:width]
         x, pivot = _by_cholesky(G[at[:, None], at], ridge[at], support[at], sides[:, at])
         return jnp.zeros_like(sides).at[:, at].set(x), pivot
 
