@@ -139,7 +139,7 @@ def test_units_twins_and_an_outlier_change_nothing_but_the_units():
 def test_separated_candidates_get_no_weight_and_are_named(estimator, complete):
     X, y = binary_data(4)
     X[:, 2] = y + X[:, 2] / 100 if complete else y * (np.arange(80) < 10)
-    with pytest.warns(UserWarning, match=r"separation.*columns \[0, 1, 2\]"):
+    with pytest.warns(UserWarning, match=r"separation.*columns \[0, 1, 2, 3\]"):
         fit = ja.fit(estimator, X, y, family="binomial")
     assert fit.inclusion[2] == 0
     assert 0 < np.abs(fit.coef).max() < 3

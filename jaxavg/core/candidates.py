@@ -100,6 +100,11 @@ class Nested(Candidates):
     """Leading runs of columns. The factor of the full model holds them all."""
 
     @derived
+    def valid(self) -> Array:
+        exact = self.rss <= self.problem.floor
+        return self.fittable & ~jnp.pad(exact[:-1], (1, 0))
+
+    @derived
     def k(self) -> Array:
         return self.models * 1.0 @ self.problem.factor.active + self.problem.spec.intercept
 

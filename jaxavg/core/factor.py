@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxavg.core.linalg import cholesky, divide, eps, invert_upper, lapack, restrict, when
@@ -94,9 +93,11 @@ def _compress(X: Array) -> Array:
         return qr(X)
 
     def absorb(i: Array, r: Array) -> Array:
-        return qr(jnp.concatenate([r, lax.dynamic_slice_in_dim(X, i * block, block)]))
+        rows = lax.dynamic_slice_in_dim(flat, i * block * p, block * p)
+        return qr(jnp.concatenate([r.ravel(), rows]).reshape(-1, p))
 
-    first = qr(jnp.concatenate([jnp.zeros((p, p)), X[n - n % block :]]))
+    flat = X.ravel()  # or XLA copies all of X into LAPACK's column order
+    first = qr(jnp.concatenate([jnp.zeros(p * p), flat[(n - n % block) * p :]]).reshape(-1, p))
     return lax.fori_loop(0, n // block, absorb, first)
 
 

@@ -60,7 +60,10 @@ def batch_last(f: Callable) -> Callable:
 
     @wrapped.def_vmap
     def rule(size: int, batched: list[bool], *args: Array) -> tuple[Array, bool]:
-        moved = (jnp.moveaxis(a, 0, -1) if b else a[..., None] for a, b in zip(args, batched, strict=True))
+        moved = (
+            jnp.moveaxis(a, 0, -1) if b else a[..., None]
+            for a, b in zip(args, batched, strict=True)
+        )
         return jnp.moveaxis(wrapped(*moved), -1, 0), True
 
     return wrapped

@@ -80,8 +80,8 @@ def sizes(models: Models, spec: Spec) -> list[int]:
 
 
 def is_vast(models: Models, spec: Spec) -> bool:
-    """Whether the candidates are too many to list."""
-    return models == "all" and len(spec.terms) > LISTED_TERMS
+    """Whether the candidates are least-squares fits that are too many to list."""
+    return models == "all" and len(spec.terms) > LISTED_TERMS and spec.family == "gaussian"
 
 
 def check_limit(models: Models, spec: Spec, limit: int, method: str, alternative: str) -> None:

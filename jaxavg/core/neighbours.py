@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxavg.core.criteria import deviance
 from jaxavg.core.factor import Factor, factorise, rank_tolerance
+from jaxavg.core.fit import Fit
 from jaxavg.core.linalg import divide
 from jaxavg.core.models import columns_of
 from jaxavg.core.problem import Problem
@@ -38,13 +39,13 @@ class Neighbours:
             places = jnp.where(inside, np.arange(p), p)
         return factorise(_take(A, places), z), places
 
-    def fit(self, terms: Array) -> tuple[Array, Array, Array]:
-        """The model's (p,) coefficients, rank and deviance, with their derivatives."""
+    def fit(self, terms: Array) -> tuple[Fit, Array]:
+        """The model's fit, with its deviance as the criterion, and its rank."""
         spec = self.problem.spec
         factor, places = self._fit(self.A, self.z, terms)
         coef = jnp.zeros(spec.p).at[places].set(factor.coef, mode="drop")
         k = jnp.sum(factor.active) + spec.intercept
-        return coef, k, self._deviance(self.rss + factor.rss, factor, places)
+        return Fit(coef, criterion=self._deviance(self.rss + factor.rss, factor, places)), k
 
     def __call__(self, terms: Array) -> tuple[Array, Array]:
         """(1 + t,) ranks and deviances: of the model, then with each term added or dropped."""
@@ -98,10 +99,10 @@ class Tabulated:
         self.subsets = Subsets(problem)
         self.worth = 2 ** np.arange(len(problem.spec.terms))
 
-    def fit(self, terms: Array) -> tuple[Array, Array, Array]:
+    def fit(self, terms: Array) -> tuple[Fit, Array]:
         subsets, index = self.subsets, jnp.sum(terms * self.worth)
         coef = subsets.coef((np.arange(len(subsets.k)) == index) * 1.0)
-        return coef, subsets.k[index], subsets.deviance[index]
+        return Fit(coef, criterion=subsets.deviance[index]), subsets.k[index]
 
     def __call__(self, terms: Array) -> tuple[Array, Array]:
         index = jnp.sum(terms * self.worth) ^ np.append(0, self.worth)

@@ -44,7 +44,8 @@ class Problem(Traced):
         if self.weight is None:
             return a
         used = self.weight > 0
-        return (a.T * (jnp.sqrt(jnp.where(used, self.weight, 1)) * used)).T
+        root = jnp.sqrt(jnp.where(used, self.weight, 1)) * used
+        return a * root.reshape(-1, *[1] * (a.ndim - 1))
 
     def mean(self, a: Array) -> Array:
         """The weighted mean over rows."""
@@ -52,8 +53,7 @@ class Problem(Traced):
         # Summing differences from one row keeps the mean of a constant exact.
         row = 0 if self.weight is None else jnp.argmax(self.weight)
         shift = lax.stop_gradient(a[row] / self.ones[row])
-        spread = (a.T - shift[..., None] * self.ones) * share
-        return shift + jnp.sum(spread, axis=-1) / self.total
+        return shift + share @ (a - jnp.multiply.outer(self.ones, shift)) / self.total
 
     @derived
     def x_mean(self) -> Array:
@@ -67,16 +67,22 @@ class Problem(Traced):
     @derived
     def x_norm(self) -> Array:
         """(p,) the norm of each column before centring, which sets its rounding error."""
-        return jnp.linalg.norm(lax.stop_gradient(self.weigh(self.X)), axis=0)
+        return jnp.sqrt(lax.stop_gradient(self._squares + self.total * self.x_mean**2))
+
+    @derived
+    def _centred(self) -> Array:
+        return self.weigh(self.X - self.ones[:, None] * self.x_mean)
+
+    @derived
+    def _squares(self) -> Array:
+        return jnp.sum(self._centred**2, axis=0)
 
     @derived
     def Xc(self) -> Array:
         """X centred and weighted. A column that is constant to rounding is exactly 0."""
         if not self.spec.intercept:
             return self.weigh(self.X)
-        centred = self.weigh(self.X - self.ones[:, None] * self.x_mean)
-        varies = jnp.sum(centred**2, axis=0) > (8 * eps() * self.x_norm) ** 2
-        return jnp.where(varies, centred, 0)
+        return jnp.where(self._squares > (8 * eps() * self.x_norm) ** 2, self._centred, 0)
 
     @derived
     def yc(self) -> Array:

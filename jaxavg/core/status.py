@@ -60,6 +60,11 @@ class Status(IntEnum):
         "y is invalid for this family: 'binomial' needs 0 or 1, and 'poisson' needs counts of 0 "
         "or more. This is not separation: recode y.",
     )
+    SATURATED_START = (
+        10,
+        "Stepwise cannot start from a model whose rank is the number of rows. Use start='empty', "
+        "and keep fewer columns than there are rows.",
+    )
 
 
 def failure(failed: Any, status: Status) -> Array:

@@ -47,7 +47,8 @@ class Estimator(ABC):
             return []
         labels, rows = np.array(names or range(len(fit.coef))), np.asarray(fit.separated)
         places = np.flatnonzero(rows.any(axis=1))
-        shown = [f"model {i}, with columns {labels[rows[i]].tolist()}" for i in places[:8]]
+        number = "model {} with " * (len(rows) == len(fit.models))
+        shown = [f"{number.format(i)}columns {labels[rows[i]].tolist()}" for i in places[:8]]
         shown += [f"and {len(places) - 8} more, listed in Fit.separated"] * (len(places) > 8)
         return [
             f"Because of separation, these candidates have no maximum likelihood and get weight 0: "

@@ -15,6 +15,7 @@ from jaxavg.core.fit import Fit
 from jaxavg.core.linalg import eps, restrict, solve_psd
 from jaxavg.core.models import LISTED_TERMS, Models, check_limit, columns_of, model_matrix
 from jaxavg.core.problem import Problem
+from jaxavg.core.search import without_gradient
 from jaxavg.core.status import Status, failure, first_failure
 from jaxavg.solvers.newton import Proposal, newton
 
@@ -151,7 +152,23 @@ def candidates_of(problem: Problem, models: Models) -> Candidates:
     return Likelihood(problem, model_matrix(models, spec))
 
 
-def around(problem: Problem, terms: Array) -> Likelihood:
-    """The model with these (t,) terms, then those with each term added or dropped."""
-    flips = np.eye(len(terms) + 1, len(terms), -1, dtype=bool)
-    return Likelihood(problem, columns_of(terms ^ flips, problem.spec))
+class Around:
+    """A model and those one term away from it, for `Stepwise`. Models are (t,) flags."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.frozen = problem, without_gradient(problem)
+
+    @staticmethod
+    def _fit(problem: Problem, terms: Array) -> Likelihood:
+        flips = np.eye(len(terms) + 1, len(terms), -1, dtype=bool)
+        return Likelihood(problem, columns_of(terms ^ flips, problem.spec))
+
+    def __call__(self, terms: Array) -> tuple[Array, Array]:
+        """(1 + t,) ranks and deviances, the model's first. A separated one's is infinite."""
+        models = self._fit(self.frozen, terms)
+        return models.k, jnp.where(models.separated, np.inf, models.deviance)
+
+    def fit(self, terms: Array) -> tuple[Fit, Array]:
+        """The model's fit, with its deviance as the criterion, and its rank."""
+        models, first = self._fit(self.problem, terms), np.arange(len(terms) + 1) == 0
+        return models.average(first * 1.0, models.deviance[0], first & models.fittable), models.k[0]

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.candidates import Candidates, Listed, fit_candidates
+from jaxavg.core.candidates import Candidates, Listed
 from jaxavg.core.criteria import INFORMATION, deviance, information, tie_tolerance
+from jaxavg.core.family import FAMILIES
 from jaxavg.core.fit import Fit
 from jaxavg.core.models import check_limit, is_vast, preference, sizes
 from jaxavg.core.problem import Problem
@@ -19,6 +20,7 @@ from jaxavg.core.spec import Spec
 from jaxavg.core.status import first_failure
 from jaxavg.core.sweep import sweep
 from jaxavg.estimators.base import OverModels
+from jaxavg.estimators.likelihood import candidates_of
 from jaxavg.estimators.variance import error_variance
 
 
@@ -38,6 +40,8 @@ class Select(OverModels):
     sigma2: float | None = None
     size: int | None = None
 
+    families = tuple(FAMILIES)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("criterion", self.criterion, (*INFORMATION, "cp", "cv"))
@@ -54,12 +58,12 @@ class Select(OverModels):
         return self.size is None and self.criterion in INFORMATION
 
     def estimate(self, problem: Problem) -> Fit:
-        check_limit(self.models, problem.spec, 30, "best subset", "Stepwise or Lasso")
-        self._check_size(problem.spec)
+        self._check(problem.spec)
         if is_vast(self.models, problem.spec):
+            check_limit(self.models, problem.spec, 30, "best subset", "Stepwise or Lasso")
             candidates: Candidates = Listed(problem, self._shortlist(problem))
         else:
-            candidates = fit_candidates(problem, self.models)
+            candidates = candidates_of(problem, self.models)
         scores = jnp.where(self._eligible(candidates), self._scores(candidates), np.inf)
         best = jnp.min(scores)
         tied = scores <= best + self._tie(problem, best)
@@ -85,7 +89,12 @@ class Select(OverModels):
         needed = self.criterion == "cp" and self.size is None
         return error_variance(problem, self.sigma2) if needed else (None, 0)
 
-    def _check_size(self, spec: Spec) -> None:
+    def _check(self, spec: Spec) -> None:
+        if spec.family != "gaussian" and self.size is None and not self._logarithmic:
+            raise ValueError(
+                f"criterion={self.criterion!r} does not apply to family={spec.family!r}: "
+                "use 'aic', 'aicc' or 'bic'."
+            )
         if self.size is not None and self.size not in (choices := sizes(self.models, spec)):
             raise ValueError(f"No candidate has size={self.size}. Choose from {choices}.")
 
@@ -99,6 +108,8 @@ class Select(OverModels):
             return information(self.criterion, candidates.deviance, candidates.k, candidates.n)
         if self.needs_rows:
             return jnp.maximum(candidates.press, candidates.problem.floor)
+        if candidates.problem.spec.family != "gaussian":
+            return candidates.deviance
         return self._score(candidates.problem, candidates.rss, candidates.k)
 
     def _score(self, problem: Problem, rss: Array, k: Array) -> Array:

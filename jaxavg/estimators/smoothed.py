@@ -6,14 +6,15 @@ from functools import partial
 import jax.numpy as jnp
 import numpy as np
 
-from jaxavg.core.candidates import fit_candidates
 from jaxavg.core.criteria import INFORMATION, information
+from jaxavg.core.family import FAMILIES
 from jaxavg.core.fit import Fit
 from jaxavg.core.models import check_limit, is_vast
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import parameters, require_choice
 from jaxavg.core.sweep import sweep
 from jaxavg.estimators.base import OverModels
+from jaxavg.estimators.likelihood import candidates_of
 
 
 @parameters
@@ -30,6 +31,8 @@ class Smoothed(OverModels):
     _: KW_ONLY
     criterion: str = "aic"
 
+    families = tuple(FAMILIES)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("criterion", self.criterion, INFORMATION)
@@ -42,7 +45,7 @@ class Smoothed(OverModels):
         if is_vast(self.models, problem.spec):
             check_limit(self.models, problem.spec, 30, "smoothed weights", "'nested' or Lasso")
             return sweep(problem, partial(information, self.criterion, n=problem.n))
-        candidates = fit_candidates(problem, self.models)
+        candidates = candidates_of(problem, self.models)
         scores = information(self.criterion, candidates.deviance, candidates.k, problem.n)
         scores = jnp.where(candidates.valid, scores, np.inf)
         best = jnp.min(scores)

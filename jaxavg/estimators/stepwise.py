@@ -1,15 +1,16 @@
 """Stepwise selection."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import betainc
+from jax.scipy.special import betainc, gammaincc
 
 from jaxavg.core.criteria import information, tie_tolerance
+from jaxavg.core.family import FAMILIES
 from jaxavg.core.fit import Fit
 from jaxavg.core.linalg import tiny
 from jaxavg.core.models import columns_of
@@ -19,6 +20,7 @@ from jaxavg.core.pytree import parameters, require_choice, require_count, requir
 from jaxavg.core.spec import Spec
 from jaxavg.core.status import Status, failure, first_failure
 from jaxavg.estimators.base import Estimator
+from jaxavg.estimators.likelihood import Around
 
 
 @parameters
@@ -43,6 +45,8 @@ class Stepwise(Estimator):
     p_enter: float = 0.05
     p_remove: float = 0.10
     size: int | None = None
+
+    families = tuple(FAMILIES)
 
     def __post_init__(self) -> None:
         require_choice("criterion", self.criterion, ("aic", "bic", "f"))
@@ -79,26 +83,34 @@ class Stepwise(Estimator):
                 f"Stepwise cannot start from all {spec.p} columns with {len(problem.y)} rows: "
                 "use start='empty'."
             )
-        neighbours = fit_neighbours(problem, self._width(problem))
+        gaussian = spec.family == "gaussian"
+        neighbours: Any = (
+            fit_neighbours(problem, self._width(problem)) if gaussian else Around(problem)
+        )
         fixed = lax.stop_gradient(self)
 
         def choose(terms: Array) -> Array:
             k, deviance = neighbours(terms)
-            return fixed._move(terms, k, deviance, spec, n) & (k[0] < n)
+            move = fixed._move(terms, k, deviance, spec, n)
+            if not gaussian:  # a separated start is left by the best drop, or else the last
+                move = jnp.where(deviance[0] == np.inf, _least(deviance[1:], terms, terms, 0), move)
+            return move & (k[0] < n)
 
         terms, ended = _walk(choose, jnp.full(len(spec.terms), self._starts_full))
-        coef, k, deviance = neighbours.fit(terms)
+        fit, k = neighbours.fit(terms)
         status = first_failure(
             failure(~self._in_range(), Status.BAD_PARAMETER),
-            failure(k >= n, Status.NO_CANDIDATE),
+            failure(k >= n, Status.SATURATED_START),
+            fit.status,
             failure(~ended, Status.NOT_CONVERGED),
         )
+        deviance = fit.criterion
         if self.size is not None:
-            criterion = n * jnp.exp(deviance / n)
+            criterion = n * jnp.exp(deviance / n) if gaussian else deviance
         else:
             criterion = information("bic" if self.criterion == "bic" else "aic", deviance, k, n)
         models = columns_of(terms, spec)[None]
-        return Fit(coef, criterion=criterion, models=models, status=status)
+        return replace(fit, criterion=criterion, models=models, weights=None, status=status)
 
     def _in_range(self) -> Array:
         levels = jnp.array([self.p_enter, self.p_remove])
@@ -120,6 +132,7 @@ class Stepwise(Estimator):
         drops = terms & (self.direction != "forward")
         adds = ~terms & (self.direction != "backward") & (k[1:] < n)
         tie = tie_tolerance() * n
+        adds &= deviance[1:] < np.inf  # a separated model is never entered
         if self.size is not None:
             widths = np.array([len(term) for term in spec.terms])
             room = self.size - len(spec.kept) - jnp.sum(terms * widths)
@@ -127,7 +140,7 @@ class Stepwise(Estimator):
             return _least(deviance[1:], allowed, terms, tie)
         adds &= k[1:] > k[0]
         if self.criterion == "f":
-            log_p = _log_p_values(k, deviance, n)
+            log_p = _log_p_values(k, deviance, n, spec.family)
             drops &= log_p > jnp.log(self.p_remove)
             adds &= (log_p < jnp.log(self.p_enter)) & ~jnp.any(drops)
             scores, allowed = jnp.where(terms, -log_p, log_p), drops | adds
@@ -138,11 +151,14 @@ class Stepwise(Estimator):
         return _least(jnp.where(redundant, -np.inf, scores), allowed | redundant, terms, tie)
 
 
-def _log_p_values(k: Array, deviance: Array, n: Any) -> Array:
-    """(t,) for the F test between the model and each neighbour."""
+def _log_p_values(k: Array, deviance: Array, n: Any, family: str) -> Array:
+    """(t,) for the F test, or the likelihood-ratio test, between the model and each neighbour."""
     df, gain = jnp.abs(k[1:] - k[0]), jnp.abs(deviance[1:] - deviance[0])
-    left = n - jnp.maximum(k[1:], k[0])
-    p = betainc(jnp.maximum(left, 1) / 2, jnp.maximum(df, 1) / 2, jnp.exp(-gain / n))
+    if family == "gaussian":
+        left = n - jnp.maximum(k[1:], k[0])
+        p = betainc(jnp.maximum(left, 1) / 2, jnp.maximum(df, 1) / 2, jnp.exp(-gain / n))
+    else:
+        p = gammaincc(jnp.maximum(df, 1) / 2, gain / 2)
     # Where p underflows, the gain still says which term is the more significant.
     return jnp.where(df == 0, 0, jnp.where(p > tiny(), jnp.log(p), np.log(tiny()) - gain))
 

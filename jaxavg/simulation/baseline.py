@@ -54,7 +54,7 @@ def _shared(sets: dict[Any, Models], spec: Spec) -> np.ndarray:
     """The one candidate matrix, in the user's column order, that all the estimators have."""
     if "all" in sets.values() and len(spec.terms) > MAX_TERMS:
         raise ValueError(
-            f"relative_to='best_model' scores every candidate, which is limited to 'all' subsets of "
+            "relative_to='best_model' scores every candidate, so 'all' is limited to "
             f"{MAX_TERMS} columns. Name an estimator to divide by instead."
         )
     (first, models), *others = ((a, model_matrix(m, spec)) for a, m in sets.items())

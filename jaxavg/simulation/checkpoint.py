@@ -114,8 +114,8 @@ class Checkpoint:
                 rows = np.arange(start, min(start + len(block), len(draws)))
                 draws[rows, cell], have[rows, cell] = block[: len(rows)], True
         first_missing = have.argmin(axis=0)
-        for cell in np.flatnonzero(first_missing < self.results.done):
-            self.results.rewind(int(cell), first_missing[cell])
+        for cell in np.flatnonzero(first_missing < self.results.done).tolist():
+            self.results.rewind(cell, first_missing[cell])
 
     def _refuse(self, found: list[str]) -> None:
         if found:

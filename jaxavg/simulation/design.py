@@ -1,6 +1,6 @@
 """What a study computes in each replication."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -24,7 +24,7 @@ from jaxavg.simulation.replication import loss, needs_rows, observe, pose
 class Design:
     """Estimators and metrics, and the `rivals`: candidate models to be scored one by one."""
 
-    estimators: list[Estimator] = field()
+    estimators: list[Estimator]
     labels: tuple = static()
     metrics: tuple[Metric, ...] = static()
     keep: tuple = static()

@@ -160,7 +160,7 @@ class Engine:
     def _size(self, batch: Batch) -> int:
         if self.chunk:
             return min(self.chunk, self.reps)
-        key = jax.random.wrap_key_data(self._key)
+        key = jax.random.key(self.seed)
         footprint = largest_array(replicate, self.design, batch.dgps[0], key) * len(batch.cells)
         return chunk_size(footprint, self.reps, jax.local_devices()[0])
 

@@ -86,10 +86,10 @@ class LinearDGP(_Index):
     """
 
     n: int
-    beta: Array
+    beta: Any
     sigma: float = 1.0
     rho: float = 0.0
-    cov: Array | None = None
+    cov: Any = None
     df: float | None = None
     intercept: float | None = None
 
@@ -123,9 +123,9 @@ class LogisticDGP(_Index):
     """y is 1 with probability logistic(intercept + X beta). Arguments as in `LinearDGP`."""
 
     n: int
-    beta: Array
+    beta: Any
     rho: float = 0.0
-    cov: Array | None = None
+    cov: Any = None
     intercept: float | None = None
 
     family = "binomial"

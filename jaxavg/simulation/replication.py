@@ -82,7 +82,7 @@ def _checked(sample: Any) -> Sample:
         if sample.mean_new is not None:
             mean_new = jnp.atleast_1d(jnp.asarray(sample.mean_new))
             fields["mean_new"] = as_vector("Sample.mean_new", mean_new, len(fields["X_new"]))
-    return replace(sample, **{name: jnp.asarray(a, dtype=float) for name, a in fields.items()})
+    return replace(sample, **jax.tree.map(lambda a: jnp.asarray(a, dtype=float), fields))
 
 
 def specify(dgp: Any, sample: Sample, keep: tuple) -> Spec:

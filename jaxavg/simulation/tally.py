@@ -53,7 +53,7 @@ class Tally(NamedTuple):
         return ratio, self.difference(ratio)[1] / np.abs(divisor)
 
 
-def tally(losses: Array, estimators: int) -> Array:
+def tally(losses: Any, estimators: int) -> Array:
     """The stacked `Tally` of losses (replications, cells, metrics, columns). NaN is left out."""
     losses = jnp.moveaxis(losses, 0, -1)
     ok = jnp.isfinite(losses)

@@ -11,7 +11,7 @@ BETA = np.array([3, 1.5, 0, 0, 2, 0, 0, 0])
 ZEROS = ["correct_zeros", "incorrect_zeros"]
 
 # Median relative prediction error in percent, correct zeros and incorrect zeros, by (n, sigma).
-PUBLISHED = {
+PUBLISHED: dict[tuple, dict[str, tuple]] = {
     (40, 3.0): {
         "SCAD": (69.03, 4.31, 0.27),
         "Lasso": (63.19, 3.53, 0.07),

@@ -38,7 +38,7 @@ def gradient(route, reps):
 def accuracy(route, reps=10**5, step=0.01):
     """The peer's time is what central differences need to reach the same mean squared error.
 
-    Their step is a tenth of a coefficient's standard error, and their bias is not held against them.
+    Their step is a tenth of a coefficient's standard error, and their bias is not counted.
     """
     _, ja, dgp, estimator = setting(route)
 

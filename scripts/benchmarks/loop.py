@@ -73,7 +73,10 @@ def five(design, y):
 def hansen_cell(rng, reps, estimate, n, alpha, r2):
     """(reps, estimators) prediction losses. The in-sample loss is computed too, for its cost."""
     m, scale = round(3 * n ** (1 / 3)), 2 * alpha * r2 / (1 - r2)
-    theta, tail = scale**0.5 * np.arange(1, m + 1) ** (-alpha - 0.5), scale * zeta(2 * alpha + 1, m + 1)
+    theta, tail = (
+        scale**0.5 * np.arange(1, m + 1) ** (-alpha - 0.5),
+        scale * zeta(2 * alpha + 1, m + 1),
+    )
     losses = []
     for _ in range(reps):
         rows = rng.standard_normal((m + 2, n)).T
