@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -143,6 +144,8 @@ class Listed(Candidates):
     @derived
     def factors(self) -> Factor:
         full = self.problem.factor
+        if isinstance(self.models, np.ndarray) and np.all(self.models[:, 1:] <= self.models[:, :-1]):
+            return jax.vmap(full.leading)(self.models)
         return self._map(lambda model: factorise(full.r * model, full.z), self.models, len(full.r))
 
     @derived

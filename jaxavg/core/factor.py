@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxavg.core.linalg import cholesky, divide, eps, invert_upper, lapack, restrict, when
+from jaxavg.core.batching import lapack, when
+from jaxavg.core.linalg import cholesky, divide, eps, invert_upper, restrict
 
 _BLOCK = 2048  # rows per QR call: they stay in cache
 
@@ -31,6 +32,11 @@ class Factor(NamedTuple):
     @property
     def coef(self) -> Array:
         return self.inverse @ self.z
+
+    def leading(self, model: Array) -> "Factor":
+        """The factor of z on the columns of r in `model`, which must be the first ones."""
+        rss = jnp.sum((self.z * ~model) ** 2)
+        return Factor(self.r * model, self.inverse * model, self.active & model, self.z * model, rss)
 
 
 def rank_tolerance() -> float:

@@ -1,12 +1,6 @@
-"""Small dense linear algebra that is safe and quick under vmap.
+"""Small dense linear algebra that is safe and quick under vmap. Use it instead of `jnp.linalg`."""
 
-Call these instead of `jnp.linalg`. On CPU, batched LAPACK calls wait on the thread pool that runs
-them, and two at once can deadlock (jaxlib 0.10), so here a batch is a loop of single calls.
-"""
-
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +8,9 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-T = TypeVar("T")
+from jaxavg.core.batching import batch_last, lapack
+
+_SMALL = 16  # up to this order, a batch is quicker by elimination than by a LAPACK call each
 
 
 def eps() -> float:
@@ -35,38 +31,6 @@ def divide(a: Any, b: Any, where: Any) -> Array:
 def poison(ok: Any) -> Array:
     """1, or NaN where not `ok`. Multiplying by it spoils derivatives too, unlike `where`."""
     return jnp.where(ok, 1.0, np.nan)
-
-
-def when(needed: Any, compute: Callable[[], T], default: T) -> T:
-    """`compute()` if `needed`, else `default`. Not differentiable.
-
-    Under vmap `lax.cond` always runs both branches. A loop runs only if some member needs it.
-    """
-    return lax.while_loop(lambda s: s[0], lambda s: (False, compute()), (needed, default))[1]
-
-
-def lapack(f: Callable) -> Callable:
-    """Wrap a LAPACK call so that vmap loops over it on CPU. The result is not differentiable."""
-    looped = jax.custom_batching.sequential_vmap(f)
-    return wraps(f)(lambda *args: (looped if jax.default_backend() == "cpu" else f)(*args))
-
-
-def batch_last(f: Callable) -> Callable:
-    """Have vmap call `f` with the batch on a last axis, along which its loops then vectorise.
-
-    `f` must broadcast over trailing axes. The result is not differentiable.
-    """
-    wrapped = jax.custom_batching.custom_vmap(f)
-
-    @wrapped.def_vmap
-    def rule(size: int, batched: list[bool], *args: Array) -> tuple[Array, bool]:
-        moved = (
-            jnp.moveaxis(a, 0, -1) if b else a[..., None]
-            for a, b in zip(args, batched, strict=True)
-        )
-        return jnp.moveaxis(wrapped(*moved), -1, 0), True
-
-    return wrapped
 
 
 def _lower(A: Array) -> Array:
@@ -107,11 +71,35 @@ def invert_psd(A: Array) -> Array:
     return inverse @ inverse.T
 
 
+def _solve_one(A: Array, b: Array) -> Array:
+    return cho_solve((_lower(A), True), b)
+
+
+def _solve_batch(A: Array, b: Array) -> Array:
+    """Gaussian elimination on A (m, m, batch) and b (m, batch)."""
+    m, zeros = len(A), jnp.zeros(max(A.shape[-1], b.shape[-1]))
+
+    def pivot(rest: Array, j: Any) -> tuple[Array, Array, Array]:
+        return rest, rest[j, :m], rest[j] / rest[j, j] * poison(rest[j, j] > 0)
+
+    # The divided row is carried, or XLA would divide again for every entry that it updates.
+    def eliminate(state: tuple, j: Array) -> tuple[tuple, Array]:
+        rest, column, row = state
+        return pivot(rest - column[:, None] * row, jnp.minimum(j + 1, m - 1)), row
+
+    def substitute(rest: Array, given: tuple) -> tuple[Array, Array]:
+        return rest - given[1] * rest[given[0]], rest[given[0]]
+
+    augmented = jnp.concatenate([A + zeros, (b + zeros)[:, None]], axis=1)
+    rows = lax.scan(eliminate, pivot(augmented, 0), jnp.arange(m))[1]
+    return lax.scan(substitute, rows[:, m], (jnp.arange(m), rows[:, :m].swapaxes(0, 1)), reverse=True)[1]
+
+
 @jax.custom_jvp
-@lapack
 def solve_psd(A: Array, b: Array) -> Array:
     """The solution of A x = b, or NaN if A is not positive definite."""
-    return cho_solve((_lower(A), True), b)
+    small = b.ndim == 1 and 0 < len(b) <= _SMALL
+    return (batch_last(_solve_batch, _solve_one) if small else lapack(_solve_one))(A, b)
 
 
 @solve_psd.defjvp

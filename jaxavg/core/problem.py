@@ -95,6 +95,11 @@ class Problem(Traced):
         return factorise(self.Xc, self.yc) if self.known is None else self.known
 
     @derived
+    def residuals(self) -> Array:
+        """Of the model with every column, weighted."""
+        return self.yc - self.Xc @ self.factor.coef
+
+    @derived
     def rank(self) -> Array:
         """The rank of the model with every column, intercept included."""
         return jnp.sum(self.factor.active) + self.spec.intercept

@@ -7,15 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.factor import triangle
 from jaxavg.core.family import FAMILIES, Family
 from jaxavg.core.fit import Fit
-from jaxavg.core.linalg import tiny
+from jaxavg.core.linalg import cholesky
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import parameters, require_scalar
 from jaxavg.core.status import Status, failure, first_failure
 from jaxavg.estimators.base import OverModels
-from jaxavg.estimators.likelihood import Likelihood, candidates_of, expand, is_settled
+from jaxavg.estimators.likelihood import Likelihood, candidates_of
 from jaxavg.estimators.mma import MMA
 from jaxavg.solvers.columns import ENTERING, Columns, at_optimum, generate, quadratic
 from jaxavg.solvers.newton import Proposal, newton
@@ -55,9 +54,9 @@ class KLMA(OverModels):
         singles = lax.stop_gradient(jnp.where(allowed, candidates.deviance + costs, np.inf))
         start = (np.arange(len(costs)) == jnp.argmin(singles)) * 1.0
         data = candidates.rows, candidates.thetas, costs, singles
-        weights, status = newton(partial(_propose, candidates.family), start, data)
-        value = expand(candidates.family, candidates.rows, weights @ candidates.thetas).value
-        criterion = (candidates.deviance_of(value) + costs @ weights) / problem.n
+        weights, status = newton(partial(_propose, candidates.family), start, 0 * start, data)
+        value = candidates.rows.value(candidates.family, weights @ candidates.thetas)
+        criterion = (value + costs @ weights) / problem.n
         fit = candidates.average(weights, criterion, allowed, status)
         bad = failure(~(jnp.isfinite(self.penalty) & (self.penalty >= 0)), Status.BAD_PARAMETER)
         return replace(fit, status=first_failure(bad, fit.status))
@@ -67,16 +66,14 @@ def _propose(family: Family, w: Array, data: tuple) -> Proposal:
     """The step to the weights that minimise the criterion's quadratic model, a Mallows problem."""
     rows, thetas, costs, singles = data
     theta, allowed = w @ thetas, singles < np.inf
-    local = expand(family, rows, theta)
-    root = triangle(rows.basis * jnp.sqrt(local.variance + tiny())[:, None])[0]
-    residuals = root @ (thetas - theta).T
-    slopes = costs + 2 * (thetas - theta) @ local.gradient
+    gradient, hessian = rows.expand(family, theta)
+    residuals = cholesky(hessian) @ (thetas - theta).T
+    slopes = costs + 2 * (thetas - theta) @ gradient
 
     table = lax.stop_gradient(residuals)
     columns = Columns(lambda u: u @ table, lambda index: table[:, index])
-    twins, room = jnp.any(jnp.diagonal(root)[1:] == 0), 1 + ENTERING + len(theta)
+    twins, room = ~jnp.all(jnp.any(rows.basis[:, 1:] != 0, axis=0)), 1 + ENTERING + len(theta)
     index, best, status = generate(columns, slopes, allowed, singles, twins, room)
     best = at_optimum(*quadratic(residuals[:, index], slopes[index], best > 0), best)
     step = jnp.zeros(len(w)).at[index].add(best) - w
-    value, size = 2 * local.value + costs @ w, 2 * local.size + costs @ w
-    return Proposal(value, size, step, is_settled(rows, theta, step @ thetas), status)
+    return Proposal(slopes, step, *rows.judge(theta, step @ thetas), status)

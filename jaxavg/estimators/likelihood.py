@@ -19,6 +19,8 @@ from jaxavg.core.search import without_gradient
 from jaxavg.core.status import Status, failure, first_failure
 from jaxavg.solvers.newton import Proposal, newton
 
+_PRODUCTS = 2**23
+
 
 class Rows(NamedTuple):
     """The data in an orthonormal basis, where only the likelihood limits the conditioning."""
@@ -26,45 +28,49 @@ class Rows(NamedTuple):
     basis: Array  # (n, 1 + p) the constant first
     y: Array
     weight: Array
+    products: Array | None  # (n, pairs) of each row's entries, if that table is small
 
+    def index(self, theta: Array) -> Array:
+        """(n,) the linear predictor. In this order, vmap puts the long axis last."""
+        return theta @ self.basis.T
 
-class Local(NamedTuple):
-    """The negative log-likelihood near a point, without its constant."""
+    def value(self, family: Family, theta: Array) -> Array:
+        """-2 log-likelihood."""
+        index = self.index(theta)
+        return 2 * self.weight @ (family.cumulant(index) - self.y * index - family.base(self.y))
 
-    value: Array
-    size: Array
-    gradient: Array
-    variance: Array  # (n,) each row's weight in the Hessian
+    def expand(self, family: Family, theta: Array) -> tuple[Array, Array]:
+        """The gradient and Hessian of -log-likelihood, the latter damped at rounding level."""
+        mean = family.mean(self.index(theta))
+        variance = self.weight * family.variance(mean)
+        if self.products is None:
+            hessian = (self.basis.T * variance) @ self.basis
+        else:  # under vmap, one matrix product serves every model
+            pair = np.zeros((len(theta),) * 2, int)
+            pair[np.triu_indices(len(theta))] = np.arange(self.products.shape[1])
+            hessian = (variance @ self.products)[np.maximum(pair, pair.T)]
+        damping = np.eye(len(theta)) * len(theta) * eps() * lax.stop_gradient(jnp.max(hessian))
+        return (self.weight * (mean - self.y)) @ self.basis, hessian + damping
 
-
-def expand(family: Family, rows: Rows, theta: Array) -> Local:
-    index = rows.basis @ theta
-    mean, cumulant, fit = family.mean(index), family.cumulant(index), rows.y * index
-    value, size = rows.weight @ (cumulant - fit), rows.weight @ (cumulant + jnp.abs(fit))
-    gradient = (rows.weight * (mean - rows.y)) @ rows.basis
-    return Local(value, size, gradient, rows.weight * family.variance(mean))
-
-
-def is_settled(rows: Rows, theta: Array, step: Array) -> Array:
-    """Whether `step` is so small that the next would be rounding error."""
-    return jnp.all(jnp.abs(rows.basis @ step) <= eps() ** 0.45 * (1 + jnp.abs(rows.basis @ theta)))
+    def judge(self, theta: Array, step: Array) -> tuple[Array, Array]:
+        """The step's `reach`, and whether it is so small that the next would be negligible."""
+        moves = jnp.abs(self.index(step))
+        relative = jnp.max(moves / (1 + jnp.abs(self.index(theta))))
+        return jnp.max(moves), relative <= eps() ** (1 / 3)
 
 
 def _propose(family: Family, x: Array, data: tuple[Rows, Array, Array]) -> Proposal:
     """Newton's step for the model whose orthonormal basis, in that of the rows, is `span`."""
     rows, span, active = data
-    local = expand(family, rows, span @ x)
-    hessian = span.T @ ((rows.basis.T * local.variance) @ rows.basis) @ span
-    gradient = local.gradient @ span
-    hessian += np.eye(len(x)) * eps() * lax.stop_gradient(jnp.trace(hessian))
-    step = -solve_psd(restrict(hessian, active), gradient)
+    gradient, hessian = rows.expand(family, span @ x)
+    gradient = gradient @ span
+    step = -solve_psd(restrict(span.T @ hessian @ span, active), gradient)
+    reach, settled = rows.judge(span @ x, span @ step)
     # Where the maximum exists, steps shrink with the gain. Under separation some row's predictor
     # moves by 1 or more at every step, for ever less gain.
     scale = (rows.weight @ (1 + rows.y)) / jnp.sum(rows.weight > 0)
-    stalled = -gradient @ step < eps() ** 0.65 * scale
-    separated = stalled & (jnp.max(jnp.abs(rows.basis @ (span @ step))) > 0.5)
-    settled = is_settled(rows, span @ x, span @ step)
-    return Proposal(local.value, local.size, step, settled, failure(separated, Status.SEPARATION))
+    separated = (-gradient @ step < eps() ** 0.65 * scale) & (reach > 0.5)
+    return Proposal(gradient, step, reach, settled, failure(separated, Status.SEPARATION))
 
 
 class Likelihood(Listed):
@@ -81,20 +87,29 @@ class Likelihood(Listed):
         slopes = (problem.X - problem.x_mean) @ problem.factor.inverse
         constant = problem.ones * problem.spec.intercept / problem.total**0.5
         # A row of weight 0 must not overflow, nor look separated.
-        return Rows(jnp.column_stack([constant, slopes]) * (weight > 0)[:, None], problem.y, weight)
+        basis = jnp.column_stack([constant, slopes]) * (weight > 0)[:, None]
+        width = basis.shape[1]
+        if len(self.models) < width / 2 or len(basis) * width**2 > _PRODUCTS:
+            return Rows(basis, problem.y, weight, None)
+        # Columns are picked by matrix products, which are quicker here than gathers.
+        left, right = (basis @ np.eye(width)[:, i] for i in np.triu_indices(width))
+        return Rows(basis, problem.y, weight, left * right)
 
     @derived
     def _solved(self) -> tuple[Array, Array, Array, Array]:
         problem, rows, family = self.problem, self.rows, self.family
         intercept, p = problem.spec.intercept, problem.spec.p
-        level = family.link((rows.weight @ rows.y / problem.total * self.n + 0.5) / (self.n + 1))
-        start = lax.stop_gradient(np.eye(1 + p)[0] * level * problem.total**0.5 * intercept)
+        mean = (rows.weight @ rows.y / problem.total * self.n + 0.5) / (self.n + 1)
+        level = family.link(mean) * intercept
+        start = np.eye(1 + p)[0] * level * problem.total**0.5
 
         def solve(factor: Any) -> tuple[Array, Array, Array, Array]:
             span = jnp.pad(problem.factor.r @ factor.inverse, (1, 0)).at[0, 0].set(intercept)
             active = jnp.append(intercept, factor.active)
-            x, status = newton(partial(_propose, family), start, (rows, span, active))
-            return span @ x, factor.inverse @ x[1:], expand(family, rows, span @ x).value, status
+            # From a constant, Newton's first step is least squares, which the factor has.
+            step = jnp.pad(factor.z, (1, 0)) * intercept / family.variance(mean)
+            x, status = newton(partial(_propose, family), start, step, (rows, span, active))
+            return span @ x, factor.inverse @ x[1:], rows.value(family, span @ x), status
 
         return self._map(solve, self.factors, len(rows.y))
 
@@ -106,13 +121,9 @@ class Likelihood(Listed):
     def coef(self, weights: Array) -> Array:
         return weights @ self._solved[1]
 
-    def deviance_of(self, value: Array) -> Array:
-        """-2 log-likelihood, from `Local.value`."""
-        return 2 * (value - self.rows.weight @ self.family.base(self.rows.y))
-
     @derived
     def deviance(self) -> Array:
-        return self.deviance_of(self._solved[2])
+        return self._solved[2]
 
     @derived
     def separated(self) -> Array:

@@ -67,7 +67,7 @@ class MMA(OverModels):
 
     def _robust_cost(self, candidates: Candidates) -> Array:
         problem = candidates.problem
-        residuals = problem.yc - problem.Xc @ problem.factor.coef
+        residuals = problem.residuals
         inflation = divide(problem.n, problem.n - problem.rank, problem.rank < problem.n)
         return self.penalty * inflation * candidates.weighted_leverage(residuals)
 

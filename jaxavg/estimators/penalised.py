@@ -8,10 +8,11 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxavg.core.batching import when
 from jaxavg.core.criteria import tie_tolerance
 from jaxavg.core.factor import factorise
 from jaxavg.core.fit import Fit, Path
-from jaxavg.core.linalg import divide, eps, tiny, when
+from jaxavg.core.linalg import divide, eps, tiny
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import parameters, require
 from jaxavg.core.status import Status, failure, first_failure

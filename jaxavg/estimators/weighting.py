@@ -50,8 +50,9 @@ def minimise(
     if isinstance(candidates, Nested) or few:
         allowed &= ~_repeats(candidates, costs, allowed)
         residuals = _residuals(candidates, loo)
-        Q, c = quadratic(residuals, costs, allowed)
-        weights, certified = solve_simplex(Q, c, allowed, isinstance(candidates, Nested))
+        nested = isinstance(candidates, Nested)
+        Q, c = quadratic(residuals, costs, allowed, problem.residuals if nested and loo else None)
+        weights, certified = solve_simplex(Q, c, allowed, nested)
         listed, status = weights, failure(~certified, Status.NOT_CONVERGED)
     else:
         vast = is_vast(models, spec)

@@ -12,8 +12,9 @@ _DEVICE_SHARE = 48  # a program holds many such arrays at once, and its gradient
 _DEVICE_REPS = 2**20
 
 
-def chunk_size(replication_bytes: int, reps: int, device: Any) -> int:
+def chunk_size(replication_bytes: int, reps: int) -> int:
     """Replications per chunk, given the largest array that one of them makes."""
+    device = jax.local_devices()[0]
     if device.platform == "cpu":
         size = min(_CPU_BYTES // replication_bytes, _CPU_REPS)
     else:

@@ -22,7 +22,14 @@ from jaxavg.simulation.tally import Tally, tally
 from jaxavg.simulation.tracing import largest_array
 
 HEAD = 8  # replications whose losses every chunk reports
+_STEPS = 8
 _BATCH_CELLS = 64  # more would crowd replications out of a chunk, and share little more work
+
+# Each core has its own chunk, so splitting single operations over cores only adds waiting.
+_CPU_OPTIONS = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,
+}
 
 
 class Chunk(NamedTuple):
@@ -78,28 +85,39 @@ def replicate(design: Design, dgp: Any, key: Array) -> tuple[Array, Array]:
 
 class _Layout(NamedTuple):
     mesh: Mesh
-    size: int  # replications a device
+    size: int  # replications in memory at once on a device
+    steps: int  # how many times that, at most, in one call
     cells: int
+    table: tuple  # the shape of one replication's losses in one cell
     axes: tuple
     keep_draws: bool
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, compiler_options=_CPU_OPTIONS)
 def _kernel(layout: _Layout, *arguments: Any) -> tuple[Array, Array, Array]:
     """A chunk of replications of every cell in a batch, shared out over the devices."""
-    mesh, size, cells, axes, keep_draws = layout
+    mesh, size, steps, cells, table, axes, keep_draws = layout
+    estimators = len(arguments[0].estimators)
 
     def on_device(design: Design, dgp: Any, key_data: Array, start: Array, stop: Array) -> tuple:
-        first = start + lax.axis_index("reps").astype(jnp.uint32) * size
-        keys, _, counts = chunk_keys(jax.random.wrap_key_data(key_data), first, size, stop)
+        key, first = jax.random.wrap_key_data(key_data), lax.axis_index("reps") * steps * size
         in_axes = (None, jax.tree.unflatten(jax.tree.structure(dgp), axes), None)
         over_cells = jax.vmap(replicate, in_axes, axis_size=cells)
-        losses, status = jax.vmap(over_cells, (None, None, 0))(design, dgp, keys)
-        losses = jnp.where(counts[:, None, None, None], losses, np.nan)
+
+        def step(i: Array, state: tuple) -> tuple[Array, Array]:
+            keys, _, counts = chunk_keys(key, start + jnp.uint32(first + i * size), size, stop)
+            losses, status = jax.vmap(over_cells, (None, None, 0))(design, dgp, keys)
+            losses = jnp.where(counts[:, None, None, None], losses, np.nan)
+            worst = jnp.max(status * counts[:, None, None], axis=0)
+            return state[0].at[i].set(losses), jnp.maximum(state[1], worst)
+
+        empty = jnp.full((steps, size, cells, *table), np.nan), jnp.zeros((cells, estimators), jnp.int32)
+        needed = jnp.minimum((stop - start + size - 1) // size, steps).astype(jnp.int32)
+        losses, worst = lax.fori_loop(0, needed, step, empty)
+        losses = losses.reshape(-1, cells, *table)
         with jax.default_matmul_precision("highest"):
-            moments = tally(losses, len(design.estimators))
-        worst = jnp.max(status * counts[:, None, None], axis=0)
-        shown = losses[: size if keep_draws else HEAD, ..., : len(design.estimators)]
+            moments = tally(losses, estimators)
+        shown = losses[: None if keep_draws else HEAD, ..., :estimators]
         return lax.all_gather((moments, worst, shown), "reps")
 
     return jax.shard_map(on_device, mesh=mesh, in_specs=P(), out_specs=P(), check_vma=False)(
@@ -131,15 +149,16 @@ class Engine:
         threads = _cores() if len(devices) == 1 and devices[0].platform == "cpu" else 1
         mesh = Mesh(np.array(devices), ("reps",))
 
-        def tasks(batch: Batch) -> Iterator[tuple[Batch, int, int]]:
-            size = self._size(batch)
-            for start in range(batch.start, stop, size * len(devices)):
-                yield batch, size, start
+        def tasks(batch: Batch) -> Iterator[tuple[Batch, _Layout, int, int]]:
+            layout = self._layout(batch, mesh)
+            steps = min(layout.steps, -(-(stop - batch.start) // (layout.size * threads)))
+            span = layout.size * steps * len(devices)
+            for start in range(batch.start, stop, span):
+                yield batch, layout, start, min(start + span, stop)
 
-        def launch(batch: Batch, size: int, start: int) -> Callable[[], Chunk]:
-            (dgp, axes), end = batch.stacked, min(start + size * len(devices), stop)
-            layout = _Layout(mesh, size, len(batch.cells), axes, self.keep_draws)
-            result = _kernel(layout, self.design, dgp, self._key, np.uint32(start), np.uint32(end))
+        def launch(batch: Batch, layout: _Layout, start: int, end: int) -> Callable[[], Chunk]:
+            bounds = np.uint32(start), np.uint32(end)
+            result = _kernel(layout, self.design, batch.stacked[0], self._key, *bounds)
             if threads > 1:
                 jax.block_until_ready(result)
             return partial(self._fetch, batch.cells, start, end, result)
@@ -157,12 +176,14 @@ class Engine:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _size(self, batch: Batch) -> int:
-        if self.chunk:
-            return min(self.chunk, self.reps)
-        key = jax.random.key(self.seed)
-        footprint = largest_array(replicate, self.design, batch.dgps[0], key) * len(batch.cells)
-        return chunk_size(footprint, self.reps, jax.local_devices()[0])
+    def _layout(self, batch: Batch, mesh: Mesh) -> _Layout:
+        traced = replicate.trace(self.design, batch.dgps[0], jax.random.key(self.seed))
+        footprint, cells = largest_array(traced.jaxpr) * len(batch.cells), len(batch.cells)
+        size = min(self.chunk or 0, self.reps) or chunk_size(footprint, self.reps)
+        # On CPU each call gets fresh pages, which can cost as much as the work done in them once.
+        steps = _STEPS if mesh.size == 1 and not self.chunk and size > 1 else 1
+        table = traced.out_info[0].shape
+        return _Layout(mesh, size, steps, cells, table, batch.stacked[1], self.keep_draws)
 
     def _fetch(self, cells: list[int], start: int, stop: int, result: tuple) -> Chunk:
         moments, status, losses = map(np.asarray, result)

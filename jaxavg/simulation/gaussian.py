@@ -15,8 +15,9 @@ from jax import Array, lax
 from jaxavg.core.factor import triangle
 from jaxavg.simulation.sample import Sample
 
-# What is folded into a replication's key for each purpose.
-_NORMALS, _ROWS, _ERRORS, _FIRST_ATTEMPT = range(4)
+# The columns come from a replication's key itself, and the rest from keys with these folded in.
+# fold_in(key, i) has the bits of the key's i-th normal, so they lie far above any size.
+_ROWS, _ERRORS, _FIRST_ATTEMPT = np.arange(3, dtype=np.uint32) + 2**31
 
 
 class Gaussian:
@@ -42,13 +43,17 @@ def normal_columns(
     """
     size = width + constant
     if not rotate or n < size:
-        return jax.random.normal(jax.random.fold_in(key, _NORMALS), (n, width)), None
-    above = ~np.tri(size, dtype=bool)
-    normals = jax.random.normal(jax.random.fold_in(key, _NORMALS), (int(above.sum()),))
+        return _normals(key, n, width), None
+    # Half a square of normals fills the triangle: its lower part, turned round, gives the rest.
+    half = jax.random.normal(key, (-(-size // 2), size))
+    above = jnp.triu(jnp.concatenate([half, half[::-1, ::-1][size % 2 :]]), 1)
     diagonal = jnp.sqrt(chi_square(key, n - np.arange(size)))
-    place = np.where(above, size + np.cumsum(above).reshape(above.shape), 0)
-    place += np.diag(1 + np.arange(size))
-    return jnp.concatenate([jnp.zeros(1), diagonal, normals])[place[:, int(constant) :]], n
+    return (above + np.eye(size) * diagonal)[:, int(constant) :], n
+
+
+def _normals(key: Array, rows: int, columns: int) -> Array:
+    """A column at a time. XLA would fuse one draw into its use, and not vectorise short rows."""
+    return lax.map(lambda key: jax.random.normal(key, (rows,)), jax.random.split(key, columns)).T
 
 
 def error_key(key: Array) -> Array:
@@ -69,7 +74,7 @@ def chi_square(key: Array, df: np.ndarray) -> Array:
         x = lax.erf_inv(u[0]) * 2**0.5
         step = x / np.sqrt(9 * d)
         growth = step * (3 + step * (3 + step))  # (1 + step)^3 - 1, without cancellation
-        accept = jnp.log(jnp.abs(u[1])) < x**2 / 2 + d * (3 * jnp.log1p(step) - growth)
+        accept = jnp.abs(u[1]) < jnp.exp(x**2 / 2 + d * (3 * jnp.log1p(step) - growth))
         value = jnp.where(df == 1, x**2, jnp.where(accept, 2 * d * (1 + growth), 0))
         return count + 1, jnp.where(found > 0, found, jnp.where(value < np.inf, value, 0))
 
@@ -82,8 +87,7 @@ def with_rows(sample: Sample, key: Array) -> Sample:
     if sample.rotated_from is None:
         return sample
     constant = sample.intercept is not None
-    shape = (sample.n, len(sample.y) - constant)
-    fresh = jax.random.normal(jax.random.fold_in(key, _ROWS), shape)
+    fresh = _normals(jax.random.fold_in(key, _ROWS), sample.n, len(sample.y) - constant)
     if constant:
         fresh -= jnp.mean(fresh, axis=0)
     inverse = triangle(fresh)[1]

@@ -75,7 +75,7 @@ def sum_by_parity(f: Callable, key: Array, reps: int, chunk: int | None) -> Any:
 
     Memory depends on the chunk alone, in reverse mode too, which recomputes each chunk.
     """
-    chunk = chunk or chunk_size(largest_array(f, key, 0), reps, jax.local_devices()[0])
+    chunk = chunk or chunk_size(largest_array(jax.make_jaxpr(f)(key, 0)), reps)
     count = -(-reps // chunk)
     size = -(-reps // count)
 

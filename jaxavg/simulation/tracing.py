@@ -32,9 +32,9 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
             yield from _equations(inner)
 
 
-def largest_array(f: Callable, *args: Any) -> int:
-    """The bytes in the largest array that `f(*args)` makes."""
-    equations = _equations(jax.make_jaxpr(f)(*args).jaxpr)
+def largest_array(closed: Any) -> int:
+    """The bytes in the largest array that a traced program makes."""
+    equations = _equations(closed.jaxpr)
     arrays = [var.aval for equation in equations for var in equation.outvars]
     return max((array.size * array.dtype.itemsize for array in arrays), default=1)
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxavg.core.batching import when
 from jaxavg.core.criteria import tie_tolerance
-from jaxavg.core.linalg import when
 from jaxavg.core.status import Status, failure, first_failure
 from jaxavg.solvers.simplex import gap_tolerance, polish, solve_simplex
 
@@ -37,10 +37,13 @@ class _Round(NamedTuple):
     number: Array
 
 
-def quadratic(residuals: Array, costs: Array, allowed: Array) -> tuple[Array, Array]:
-    """Q and c of the criterion. Measured from one good column, it keeps its digits at any n."""
-    squares = jnp.sum(lax.stop_gradient(residuals) ** 2, axis=0)
-    origin = residuals[:, jnp.argmin(jnp.where(allowed, squares, np.inf))]
+def quadratic(
+    residuals: Array, costs: Array, allowed: Array, origin: Array | None = None
+) -> tuple[Array, Array]:
+    """Q and c of the criterion. Measured from a good column, it keeps its digits at any n."""
+    if origin is None:
+        squares = jnp.sum(lax.stop_gradient(residuals) ** 2, axis=0)
+        origin = residuals[:, jnp.argmin(jnp.where(allowed, squares, np.inf))]
     spread = residuals - origin[:, None]
     return spread.T @ spread, origin @ spread + costs / 2
 

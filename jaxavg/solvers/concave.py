@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.linalg import divide, eps, lapack
+from jaxavg.core.batching import lapack
+from jaxavg.core.linalg import divide, eps
 from jaxavg.core.pytree import static
 from jaxavg.solvers.lasso import tolerance
 from jaxavg.solvers.path import Tall

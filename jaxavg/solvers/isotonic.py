@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.linalg import batch_last, divide
+from jaxavg.core.batching import batch_last
+from jaxavg.core.linalg import divide
 
 
 @jax.custom_jvp

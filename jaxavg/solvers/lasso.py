@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxavg.core.batching import when
 from jaxavg.core.criteria import tie_tolerance
-from jaxavg.core.linalg import eps, when
+from jaxavg.core.linalg import eps
 from jaxavg.solvers.backend import load_jaxopt
 from jaxavg.solvers.supports import damping, solve_on
 

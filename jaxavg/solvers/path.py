@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.linalg import invert_psd, tiny, when
+from jaxavg.core.batching import when
+from jaxavg.core.linalg import invert_psd, tiny
 from jaxavg.solvers.lasso import Penalty, follow, tolerance
 from jaxavg.solvers.supports import damping, project, system_on
 

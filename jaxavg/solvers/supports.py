@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxavg.core.linalg import eps, lapack, solve_psd
+from jaxavg.core.batching import lapack
+from jaxavg.core.linalg import eps, solve_psd
 
 _SMALL = 8  # up to this width, unrolled elimination beats LAPACK and compiles soon enough
 _LARGE = 128  # past this width, it pays to gather the support
