@@ -170,3 +170,18 @@ def test_simplex_qp_closes_the_gap_at_any_rank_and_scale(seed, rank, power):
 def test_simplex_qp_refuses_bad_input(Q, c, message):
     with pytest.raises(ValueError, match=message):
         ja.simplex_qp(Q, c)
+
+
+def test_many_rows_go_in_blocks_and_give_the_same_fit():
+    X, y = ref.random_data(7, n=100_003)
+    X[:, 2] = np.arange(len(y)) == 50_000
+    y -= X @ ref.lm(X, y)[0][1:] * 0.99  # a weak signal, so that the weights spread
+    order, models = [4, 0, 1, 2, 3, 5], ref.nested(6)[1:]
+    coefs, _, e = ref.candidates(X[:, order], y, models)
+    loo = e / np.maximum(1 - ref.leverage(X[:, order], models), 1e-6)
+    loo[50_000, 3:] = coefs[3:, 4]  # without its row, the dummy's coefficient is left unexplained
+    w, _ = ref.quadprog_weights(loo)
+    fit = ja.fit(ja.JMA("nested"), X, y, keep=[4])
+    assert np.sum(w > 0.01) > 1
+    assert_allclose(fit.weights, w, atol=1e-6)
+    assert_allclose(fit.criterion, np.mean((loo @ fit.weights) ** 2), rtol=1e-12)

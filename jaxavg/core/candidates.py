@@ -144,7 +144,9 @@ class Listed(Candidates):
     @derived
     def factors(self) -> Factor:
         full = self.problem.factor
-        if isinstance(self.models, np.ndarray) and np.all(self.models[:, 1:] <= self.models[:, :-1]):
+        if isinstance(self.models, np.ndarray) and np.all(
+            self.models[:, 1:] <= self.models[:, :-1]
+        ):
             return jax.vmap(full.leading)(self.models)
         return self._map(lambda model: factorise(full.r * model, full.z), self.models, len(full.r))
 

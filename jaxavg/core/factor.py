@@ -36,7 +36,9 @@ class Factor(NamedTuple):
     def leading(self, model: Array) -> "Factor":
         """The factor of z on the columns of r in `model`, which must be the first ones."""
         rss = jnp.sum((self.z * ~model) ** 2)
-        return Factor(self.r * model, self.inverse * model, self.active & model, self.z * model, rss)
+        return Factor(
+            self.r * model, self.inverse * model, self.active & model, self.z * model, rss
+        )
 
 
 def rank_tolerance() -> float:
@@ -44,9 +46,9 @@ def rank_tolerance() -> float:
     return max(1e-7, 256 * eps())
 
 
-def factorise(X: Array, y: Array) -> Factor:
-    """Factor X (n, p) and project y (n,) on it, as accurately as a QR solve."""
-    r, inverse = triangle(X)
+def factorise(X: Array, y: Array, gram: Array | None = None) -> Factor:
+    """Factor X (n, p) and project y (n,) on it, as accurately as a QR solve. `gram` is X'X."""
+    r, inverse = triangle(X, gram)
     z = (y @ X) @ inverse
     # One correction takes the semi-normal equations to the accuracy of the triangle.
     residuals = y - X @ (inverse @ z)
@@ -61,11 +63,11 @@ def _invert(r: Array) -> Array:
 
 
 @jax.custom_jvp
-def triangle(X: Array) -> tuple[Array, Array]:
+def triangle(X: Array, gram: Array | None = None) -> tuple[Array, Array]:
     """`r` and `inverse` of X: by Cholesky if X proves well conditioned, else by QR."""
     if X.shape[1] == 0:
         return jnp.zeros((0, 0)), jnp.zeros((0, 0))
-    gram = X.T @ X
+    gram = X.T @ X if gram is None else gram
     squares = jnp.diagonal(gram)
     r = cholesky(restrict(gram, squares > 0)) * (squares > 0)
     inverse = _invert(r)
@@ -82,8 +84,8 @@ def triangle(X: Array) -> tuple[Array, Array]:
 
 @triangle.defjvp
 def _triangle_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    (X,), (dX,) = primals, tangents
-    r, inverse = triangle(X)
+    X, dX = primals[0], tangents[0]
+    r, inverse = triangle(*primals)
     moved = (X @ inverse).T @ dX
     turn = jnp.tril(moved @ inverse, -1)
     dr = moved - (turn - turn.T) @ r

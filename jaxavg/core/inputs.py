@@ -1,5 +1,6 @@
 """Turn what users pass into float arrays, or say what is wrong with it."""
 
+import math
 from typing import Any
 
 import jax
@@ -7,6 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxavg.core.pytree import is_traced
+
+_LARGE = 2**20
+
+
+def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """An array that JAX takes on CPU without a copy: in row order, and aligned to 64 bytes."""
+    memory = np.empty(math.prod(shape) + 8)
+    return memory[-memory.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
 
 
 def as_real(name: str, values: Any) -> Any:
@@ -18,12 +27,21 @@ def as_real(name: str, values: Any) -> Any:
         array = jnp.asarray(values) if on_device else np.asarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
-        return array.astype(float, copy=False)
+        if on_device or array.size < _LARGE or _is_ready(array):
+            return array.astype(float, copy=False)
+        # NumPy copies into huge pages, in half the time that JAX would take.
+        copy = aligned_empty(array.shape)
+        copy[...] = array
+        return copy
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} must be a dense array of real numbers ({error}). For text, factors or "
             "missing values, use `regress` on a dataframe."
         ) from None
+
+
+def _is_ready(array: Any) -> bool:
+    return array.dtype == float and array.flags.c_contiguous and array.ctypes.data % 64 == 0
 
 
 def as_vector(name: str, values: Any, rows: int) -> Any:

@@ -37,7 +37,7 @@ def loo_residuals(problem: Problem, inverse: Array, chain: Any, z: Array) -> Arr
         return loo
     # Without a row of leverage 1 the columns obey X v = 0, and the last one involved is aliased.
     v = basis @ inverse.T
-    size = lax.stop_gradient(jnp.abs(v) * jnp.linalg.norm(problem.Xc, axis=0))
+    size = jnp.abs(lax.stop_gradient(v)) * jnp.sqrt(lax.stop_gradient(problem.squares))
     involved = size > rank_tolerance() * jnp.max(size, axis=1, keepdims=True)
     columns = np.arange(problem.spec.p)
     last = columns == jnp.max(jnp.where(involved, columns, -1), axis=1, keepdims=True)

@@ -92,7 +92,9 @@ def _solve_batch(A: Array, b: Array) -> Array:
 
     augmented = jnp.concatenate([A + zeros, (b + zeros)[:, None]], axis=1)
     rows = lax.scan(eliminate, pivot(augmented, 0), jnp.arange(m))[1]
-    return lax.scan(substitute, rows[:, m], (jnp.arange(m), rows[:, :m].swapaxes(0, 1)), reverse=True)[1]
+    return lax.scan(
+        substitute, rows[:, m], (jnp.arange(m), rows[:, :m].swapaxes(0, 1)), reverse=True
+    )[1]
 
 
 @jax.custom_jvp

@@ -1,8 +1,10 @@
 """One data set, as estimators see it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -10,6 +12,11 @@ from jaxavg.core.derived import Traced, derived
 from jaxavg.core.factor import Factor, factorise
 from jaxavg.core.linalg import divide, eps, invert_upper, tiny
 from jaxavg.core.spec import Spec
+
+T = TypeVar("T")
+
+_BLOCK = 2**18  # numbers in a block of rows, at least
+_BLOCKS = 32  # at most: in reverse mode each costs a pass over X
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,22 +54,63 @@ class Problem(Traced):
         root = jnp.sqrt(jnp.where(used, self.weight, 1)) * used
         return a * root.reshape(-1, *[1] * (a.ndim - 1))
 
-    def mean(self, a: Array) -> Array:
+    def sum_over_rows(self, f: Callable[["Problem"], T]) -> T:
+        """f(self), for an f that adds up over rows. Many rows go in blocks, so X is not copied."""
+        blocks = min(self.X.size // _BLOCK, _BLOCKS, len(self.X) // 2)
+        if blocks < 2:
+            return f(self)
+
+        def part(start: Any, size: int) -> T:
+            X, y, ones, weight = jax.tree.map(
+                lambda a: lax.dynamic_slice_in_dim(a, start, size),
+                (self.X, self.y, self.ones, self.weight),
+            )
+            return f(_Block(self.spec, X, y, self.n, ones, weight, self.known, self))
+
+        size, rest = divmod(len(self.X), blocks)
+
+        def add(i: Array, total: T) -> T:
+            return jax.tree.map(jnp.add, total, part(rest + i * size, size))
+
+        return lax.fori_loop(0, blocks, add, part(0, rest))
+
+    def mean(self, name: Literal["X", "y"]) -> Array:
         """The weighted mean over rows."""
-        share = self.ones if self.weight is None else self.weight
         # Summing differences from one row keeps the mean of a constant exact.
         row = 0 if self.weight is None else jnp.argmax(self.weight)
-        shift = lax.stop_gradient(a[row] / self.ones[row])
-        return shift + share @ (a - jnp.multiply.outer(self.ones, shift)) / self.total
+        shift = lax.stop_gradient(getattr(self, name)[row] / self.ones[row])
+
+        def total(rows: Problem) -> Array:
+            share = rows.ones if rows.weight is None else rows.weight
+            return share @ (getattr(rows, name) - jnp.multiply.outer(rows.ones, shift))
+
+        return shift + (self.sum_over_rows(total) if name == "X" else total(self)) / self.total
 
     @derived
     def x_mean(self) -> Array:
         """(p,) what centring takes from each column: 0 without an intercept."""
-        return self.mean(self.X) if self.spec.intercept else jnp.zeros(self.spec.p)
+        return self.mean("X") if self.spec.intercept else jnp.zeros(self.spec.p)
 
     @derived
     def y_mean(self) -> Array:
-        return self.mean(self.y) if self.spec.intercept else jnp.zeros(())
+        return self.mean("y") if self.spec.intercept else jnp.zeros(())
+
+    @derived
+    def _centred(self) -> Array:
+        return self.weigh(
+            self.X - self.ones[:, None] * self.x_mean if self.spec.intercept else self.X
+        )
+
+    @derived
+    def _gram(self) -> Array:
+        return self.sum_over_rows(lambda rows: rows._centred.T @ rows._centred)
+
+    @derived
+    def _squares(self) -> Array:
+        factored = self.known is None and self.spec.p <= len(
+            self.X
+        )  # then `_gram` is needed anyway
+        return jnp.diagonal(self._gram) if factored else jnp.sum(self._centred**2, axis=0)
 
     @derived
     def x_norm(self) -> Array:
@@ -70,19 +118,23 @@ class Problem(Traced):
         return jnp.sqrt(lax.stop_gradient(self._squares + self.total * self.x_mean**2))
 
     @derived
-    def _centred(self) -> Array:
-        return self.weigh(self.X - self.ones[:, None] * self.x_mean)
-
-    @derived
-    def _squares(self) -> Array:
-        return jnp.sum(self._centred**2, axis=0)
+    def _varies(self) -> Array:
+        return self._squares > (8 * eps() * self.x_norm) ** 2
 
     @derived
     def Xc(self) -> Array:
         """X centred and weighted. A column that is constant to rounding is exactly 0."""
-        if not self.spec.intercept:
-            return self.weigh(self.X)
-        return jnp.where(self._squares > (8 * eps() * self.x_norm) ** 2, self._centred, 0)
+        return jnp.where(self._varies, self._centred, 0) if self.spec.intercept else self._centred
+
+    @derived
+    def gram(self) -> Array:
+        """Xc'Xc."""
+        return jnp.where(self._varies[:, None] & self._varies, self._gram, 0)
+
+    @derived
+    def squares(self) -> Array:
+        """(p,) its diagonal."""
+        return jnp.where(self._varies, self._squares, 0)
 
     @derived
     def yc(self) -> Array:
@@ -92,7 +144,11 @@ class Problem(Traced):
     @derived
     def factor(self) -> Factor:
         """The factor of `Xc` and `yc`."""
-        return factorise(self.Xc, self.yc) if self.known is None else self.known
+        return (
+            factorise(self.Xc, self.yc, lax.stop_gradient(self.gram))
+            if self.known is None
+            else self.known
+        )
 
     @derived
     def residuals(self) -> Array:
@@ -125,6 +181,23 @@ class Problem(Traced):
         if self.weight is None:
             return finite
         return finite & jnp.all(self.weight >= 0) & (self.total > 0) & jnp.isfinite(self.total)
+
+
+def _of_whole(name: str) -> Any:
+    return property(lambda block: getattr(block.whole, name))
+
+
+@dataclass(frozen=True, eq=False)
+class _Block(Problem):
+    """Some of the rows of a problem, with the summaries of them all."""
+
+    whole: Any = None
+
+    total = _of_whole("total")
+    x_mean = _of_whole("x_mean")
+    y_mean = _of_whole("y_mean")
+    _squares = _of_whole("_squares")
+    factor = _of_whole("factor")
 
 
 def drawn_factor(X: Array, y: Array, intercept: bool) -> Factor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxavg.core.family import FAMILIES
@@ -63,11 +64,21 @@ class Spec:
 
     def arrange(self, array: Any) -> Any:
         """Put the last axis, in the user's order, into factor order."""
-        return array[..., self.order] if self.reorders else array
+        return _permute(array, self.order)
 
     def restore(self, array: Any) -> Any:
         """Put the last axis, in factor order, back into the user's order."""
-        return array[..., np.argsort(self.order)] if self.reorders else array
+        return _permute(array, np.argsort(self.order))
+
+
+def _permute(array: Any, order: np.ndarray) -> Any:
+    runs = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)
+    if len(runs) == 1:
+        return array
+    if isinstance(array, np.ndarray) or len(runs) > 16:
+        return array[..., order]
+    # A gather would copy a large X several times over.
+    return jnp.concatenate([array[..., run[0] : run[-1] + 1] for run in runs], axis=-1)
 
 
 def as_list(values: Any) -> list:

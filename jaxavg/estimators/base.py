@@ -34,6 +34,11 @@ class Estimator(ABC):
         return False
 
     @property
+    def needs_means(self) -> bool:
+        """Whether it reads the columns' means, which rotated rows hold only with an intercept."""
+        return False
+
+    @property
     def smoothness(self) -> int:
         """How many derivatives of its risk may be taken through the draws.
 
@@ -138,7 +143,7 @@ def _shares(problem: Problem, fitted: Array) -> tuple[Array, Array]:
     def squares(a: Array) -> Array:
         return jnp.sum(problem.weigh(a) ** 2)
 
-    level = problem.ones * problem.mean(problem.y)
+    level = problem.ones * problem.mean("y")
     tss, rss = squares(problem.y - level), squares(problem.y - fitted)
     noise = (8 * eps()) ** 2 * squares(problem.y)
     varies = tss > noise

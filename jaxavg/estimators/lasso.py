@@ -27,8 +27,7 @@ class Lasso(Penalised):
             lam that zeroes every penalised coefficient.
         tune: "cv", "gcv", "aic" or "bic". If lam is one number, GCV stands in for "cv".
         folds: how many folds, taken by row number modulo `folds`; or a fold number per row.
-        standardize: penalise the coefficients of columns scaled by their standard deviation, or
-            by their root mean square if there is no intercept.
+        standardize: penalise the coefficients of columns scaled by their standard deviation.
         l1_ratio: 1 for the Lasso, 0 for ridge regression, and between for the elastic net.
         penalty_weights: (p,) w. A column of weight 0 is unpenalised; infinity leaves it out.
 
@@ -71,7 +70,11 @@ class Lasso(Penalised):
     def estimate(self, problem: Problem) -> Fit:
         weights = self._weights(problem)
         scaled = self._scaled(problem, self.standardize, weights < np.inf)
-        some_free = bool(problem.spec.kept) or self.penalty_weights is not None
+        some_free = (
+            bool(problem.spec.kept)
+            or self.penalty_weights is not None
+            or (self.standardize and not problem.spec.intercept)
+        )
         # As in glmnet, ridge regression takes the grid of a nearly pure ridge.
         l1 = self._penalty(scaled, jnp.maximum(self.l1_ratio, 1e-3)).l1
         lams = self._grid(scaled, l1, some_free)
@@ -127,8 +130,12 @@ class Lasso(Penalised):
             train = replace(problem, n=jnp.sum(training > 0), weight=training, known=None)
             scaled = self._scaled(train, self.standardize, self._weights(train) < np.inf)
             path, certified = self._path(scaled, lams)
-            fitted = (path * scaled.shrink) @ (problem.X - train.x_mean).T
-            return (problem.y - train.y_mean - fitted) ** 2 @ (weight - training), certified
+
+            def errors(rows: Problem) -> Array:
+                fitted = (path * scaled.shrink) @ (rows.X - train.x_mean).T
+                return (rows.y - train.y_mean - fitted) ** 2 @ rows.weight
+
+            return replace(problem, weight=weight - training).sum_over_rows(errors), certified
 
         errors, certified = lax.map(hold_out, np.array(self._labels))
         return jnp.sum(errors, axis=0) / problem.total, jnp.all(certified, axis=0)

@@ -32,7 +32,8 @@ class LQA(Penalised):
         threshold: a coefficient that falls below it in size becomes 0 and stays there. With
             None, the result is a certified stationary point, and "l1" is the Lasso.
         nonnegative: a penalised coefficient that would be negative is 0.
-        standardize: the penalty and the threshold apply to columns scaled as in `Lasso`.
+        standardize: the penalty and the threshold apply to columns scaled by their standard
+            deviation.
 
     >>> import jaxavg as ja
     >>> ja.fit(ja.LQA(0.5, kind="scad"), [-1, -1, 1, 1], [0, 2, 4, 6]).coef.round(6).tolist()
@@ -66,7 +67,8 @@ class LQA(Penalised):
             )
         scaled = self._scaled(problem, self.standardize)
         assert isinstance(scaled.loss, Tall)
-        lams = self._grid(scaled, scaled.scale, some_free=bool(spec.kept))
+        some_free = bool(spec.kept) or (self.standardize and not spec.intercept)
+        lams = self._grid(scaled, scaled.scale, some_free)
         penalty = Folded(lams, self.a, scaled.scale[:, None], self.kind, bool(self.nonnegative))
         b, certified = self._solve(scaled, penalty)
 

@@ -1,6 +1,7 @@
 """What `Lasso` and `LQA` share: scaled columns, the grid of lam, and the choice from it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -47,17 +48,19 @@ class Scaled(NamedTuple):
     def build(cls, problem: Problem, standardize: bool, allowed: Any = True) -> "Scaled":
         X, y, total, spec = problem.Xc, problem.yc, problem.total, problem.spec
         tall = spec.p <= working_width(len(y))
-        gram = X.T @ X if tall else None
-        squares = jnp.sum(X**2, axis=0) if gram is None else jnp.diagonal(gram)
+        gram = problem.gram if tall else None
+        squares = problem.squares
         # The units of b are a free choice, and so need no derivative.
         shrink = lax.stop_gradient(divide(1, _root(squares / total), allowed & (squares > 0)))
-        c, size = y @ X * shrink / total, _root(y @ y / total)
+        c = problem.sum_over_rows(lambda rows: rows.yc @ rows.Xc) * shrink / total
+        size = _root(y @ y / total)
         loss: Loss
         if gram is None:
             loss = Wide(X, shrink / total**0.5, c, size)
         else:
             loss = Tall(gram * (shrink[:, None] * shrink / total), c, size)
-        # Without an intercept nothing is centred: rotated rows do not hold the columns' means.
+        if standardize and not spec.intercept:
+            squares = replace(problem, spec=replace(spec, intercept=True)).squares
         scale = shrink * (_root(squares / total) if standardize else 1)
         penalised = np.arange(spec.p) >= len(spec.kept)
         return cls(problem, loss, shrink, jnp.where(shrink > 0, scale * penalised, 1))
@@ -128,6 +131,10 @@ class Penalised(Estimator):
                 "Select or Stepwise, in which groups enter and leave together."
             )
         return Scaled.build(problem, standardize, allowed)
+
+    @property
+    def needs_means(self) -> bool:
+        return self.standardize  # type: ignore[attr-defined]
 
     def _grid(self, scaled: Scaled, l1: Array, some_free: bool) -> Array:
         """(g,) falling values of lam. `some_free` says whether `l1` may hold zeros."""

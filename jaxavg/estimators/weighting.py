@@ -49,11 +49,7 @@ def minimise(
     few = isinstance(candidates, Listed) and len(costs) <= max(_DENSE, room)
     if isinstance(candidates, Nested) or few:
         allowed &= ~_repeats(candidates, costs, allowed)
-        residuals = _residuals(candidates, loo)
-        nested = isinstance(candidates, Nested)
-        Q, c = quadratic(residuals, costs, allowed, problem.residuals if nested and loo else None)
-        weights, certified = solve_simplex(Q, c, allowed, nested)
-        listed, status = weights, failure(~certified, Status.NOT_CONVERGED)
+        weights, value, status = _solve_dense(candidates, costs, allowed, loo)
     else:
         vast = is_vast(models, spec)
         columns = _columns(candidates, loo, vast)
@@ -66,14 +62,34 @@ def minimise(
             candidates = candidates.take(index)
             costs = jnp.where(start > 0, cost(candidates), 0) if separable else costs
         residuals = _residuals(candidates, loo) if vast else columns.take(index)
-        weights = listed = at_optimum(*quadratic(residuals, costs, start > 0), start)
+        weights = at_optimum(*quadratic(residuals, costs, start > 0), start)
+        value = jnp.sum((residuals @ weights) ** 2) + costs @ weights
         if not vast:
-            listed = jnp.zeros(len(allowed)).at[index].add(weights)
+            weights = jnp.zeros(len(allowed)).at[index].add(weights)
 
-    value = jnp.sum((residuals @ weights) ** 2) + costs @ weights
     value += 0 if loo else problem.factor.rss
     statuses = failure(broken, Status.BAD_RESULT), status
-    return candidates.average(listed, value / problem.n, allowed, *statuses)
+    return candidates.average(weights, value / problem.n, allowed, *statuses)
+
+
+def _solve_dense(
+    candidates: Candidates, costs: Array, allowed: Array, loo: bool
+) -> tuple[Array, Array, Array]:
+    """The weights, the criterion and a status, from one QP over all the models."""
+    problem, nested = candidates.problem, isinstance(candidates, Nested)
+
+    def part(rows: Problem) -> tuple[Array, Array]:
+        return quadratic(Nested(rows, candidates.models).loo, 0 * costs, allowed, rows.residuals)
+
+    if nested and loo:  # measured from the full model's residuals, Q and c add up over rows
+        Q, c = problem.sum_over_rows(part)
+        w, certified = solve_simplex(Q, c + costs / 2, allowed, nested)
+        squares = problem.factor.rss + w @ (Q @ w + 2 * c)
+    else:
+        residuals = _residuals(candidates, loo)
+        w, certified = solve_simplex(*quadratic(residuals, costs, allowed), allowed, nested)
+        squares = jnp.sum((residuals @ w) ** 2)
+    return w, squares + costs @ w, failure(~certified, Status.NOT_CONVERGED)
 
 
 def _residuals(candidates: Candidates, loo: bool) -> Array:

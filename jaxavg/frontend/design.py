@@ -10,6 +10,7 @@ from formulaic import ModelSpec, SimpleFormula
 from formulaic.materializers.types import FactorValues
 from formulaic.parser.types import Factor, Term
 
+from jaxavg.core.inputs import aligned_empty
 from jaxavg.frontend.factors import Evaluated, Scope, from_numbers
 from jaxavg.frontend.formula import INTERCEPT, Parsed, is_literal, parse
 from jaxavg.frontend.table import Table, numbers
@@ -193,10 +194,7 @@ def _stack(terms: list[dict[str, np.ndarray]], used: np.ndarray) -> np.ndarray:
     """
     rows, n = np.flatnonzero(used), int(used.sum())
     columns = [column for term in terms for column in term.values()]
-    size = n * len(columns)
-    memory = np.empty(size + 8)
-    start = -memory.ctypes.data % 64 // 8
-    X = memory[start : start + size].reshape(n, len(columns))
+    X = aligned_empty((n, len(columns)))
     step = max(1024, _BLOCK // max(1, len(columns)))
     for first in range(0, n if columns else 0, step):
         block = slice(first, first + step)

@@ -82,7 +82,7 @@ class Plan:
     def terms(self, dgp: Any, estimators: list[Estimator], key: Array) -> list[Terms]:
         """Each estimator's terms on the sample that `key` draws."""
         has_density, jumping = hasattr(dgp, "log_prob"), _draws_jump(dgp, key)
-        draw = partial(observe, dgp, key, needs_rows(estimators, [self.metric]))
+        draw = partial(observe, dgp, key, needs_rows(dgp, estimators, [self.metric]))
         observed = (
             sealed(draw, _NO_DENSITY, only_jumps=True) if jumping and not has_density else draw()
         )

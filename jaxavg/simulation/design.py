@@ -33,7 +33,7 @@ class Design:
 
     def replicate(self, dgp: Any, key: Array) -> tuple[Array, Array]:
         """Losses (metrics, estimators + rivals), and each estimator's status."""
-        observed = observe(dgp, key, needs_rows(self.estimators, self.metrics))
+        observed = observe(dgp, key, needs_rows(dgp, self.estimators, self.metrics))
         problem = pose(dgp, observed, self.keep)
 
         def score(estimator: Estimator) -> tuple[Array, Array]:

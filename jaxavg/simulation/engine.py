@@ -111,7 +111,10 @@ def _kernel(layout: _Layout, *arguments: Any) -> tuple[Array, Array, Array]:
             worst = jnp.max(status * counts[:, None, None], axis=0)
             return state[0].at[i].set(losses), jnp.maximum(state[1], worst)
 
-        empty = jnp.full((steps, size, cells, *table), np.nan), jnp.zeros((cells, estimators), jnp.int32)
+        empty = (
+            jnp.full((steps, size, cells, *table), np.nan),
+            jnp.zeros((cells, estimators), jnp.int32),
+        )
         needed = jnp.minimum((stop - start + size - 1) // size, steps).astype(jnp.int32)
         losses, worst = lax.fori_loop(0, needed, step, empty)
         losses = losses.reshape(-1, cells, *table)

@@ -42,8 +42,10 @@ def check_run(dgp: Any, reps: Any, chunk: Any) -> None:
         require_count("chunk", chunk, 1)
 
 
-def needs_rows(estimators: Iterable[Estimator], metrics: Iterable[Metric]) -> bool:
-    return any(e.needs_rows for e in estimators) or not all(m.built_in for m in metrics)
+def needs_rows(dgp: Any, estimators: list[Estimator], metrics: Iterable[Metric]) -> bool:
+    has_means = getattr(dgp, "intercept", 0) is not None
+    by_row = (e.needs_rows or (e.needs_means and not has_means) for e in estimators)
+    return any(by_row) or not all(metric.built_in for metric in metrics)
 
 
 def draws_compactly(dgp: Any) -> bool:
