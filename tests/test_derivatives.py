@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.scipy.stats import norm
+from jax.scipy.stats import expon, norm
 from numpy.testing import assert_allclose
 
 import jaxavg as ja
@@ -162,8 +162,37 @@ class Coin:
 
     def draw(self, key):
         first, second = jax.random.split(key)
-        x = jax.random.bernoulli(first, self.chance, (40,))
+        x = jax.random.choice(first, 2, (40,), p=jnp.array([1 - self.chance, self.chance]))
         return ja.Sample(x, self.slope * x + jax.random.normal(second, (40,)), coef=[self.slope])
+
+
+@ja.dgp
+class Awkward:
+    """Designs on which the plain score, or the plain path, would be wrong."""
+
+    kind: str
+    theta: float
+
+    def draw(self, key):
+        x, z = jax.random.normal(key, (2, 20))
+        latent = self.theta * x**2 if self.kind == "latent" else None
+        return ja.Sample(x, self.theta * x + z, self.theta * x, [self.theta], latent=latent)
+
+    def log_prob(self, sample):
+        density = expon if self.kind == "edge" else norm
+        return density.logpdf(sample.y, sample.mean).sum()
+
+
+@ja.dgp
+class Bent(ja.LinearDGP):
+    def draw(self, key):
+        sample = super().draw(key)
+        bend = sample.X[:, 0] ** 2
+        return dataclasses.replace(sample, y=sample.y + bend, mean=sample.mean + bend)
+
+
+def slope(make, estimator):
+    return jax.grad(lambda x: ja.risk(make(x), estimator, KEY, reps=10, metric="in_sample"))
 
 
 def example(beta, estimator, metric="coef"):
@@ -187,6 +216,9 @@ REFUSED = {
         "threshold",
         jax.grad(lambda x: example(x, ja.OLS(), lambda f, s: f.coef > s.coef)),
     ),
+    "a moving latent": ("latent", slope(lambda x: Awkward("latent", x), AIC)),
+    "a moving support": ("edge", slope(lambda x: Awkward("edge", x), AIC)),
+    "an inherited density": ("log_prob", slope(lambda x: Bent(20, [x]), AIC)),
     "hessian": ("second", jax.hessian(lambda x: example(x, MMA))),
     "grad of jit of grad": ("second", jax.grad(jax.jit(jax.grad(lambda x: example(x, AIC))))),
     "forward twice": ("second", jax.jacfwd(jax.jacfwd(lambda x: example(x, MMA)))),
@@ -202,6 +234,13 @@ def test_a_derivative_that_cannot_be_right_raises(case):
     message, derivative = REFUSED[case]
     with pytest.raises(ja.DerivativeError, match=message):
         derivative(0.5)
+
+
+def test_the_logistic_risk_is_flat_at_zero():
+    """It is even in beta."""
+    table = ja.sensitivity(ja.LogisticDGP(n=60, beta=[0, 0]), ja.OLS(), reps=200, metric="kl")
+    assert np.all(np.abs(table["value"]) <= 4 * table["se"] + 1e-12)
+    assert table["se"].max() < 0.02
 
 
 def test_continuous_code_needs_no_density():

@@ -106,6 +106,12 @@ def test_klma_closes_the_gap_on_random_data(seed):
     check_klma(X, y, ref.nested(4), ja.fit(ja.KLMA("nested"), X, y, family="binomial"), "binomial")
 
 
+def test_a_users_function_gets_the_response_as_it_is():
+    X, y = binary_data(0)
+    own = ja.fit(lambda X, y: ja.fit(ja.OLS(), X, y, family="binomial"), X, y, family="binomial")
+    assert_allclose(with_intercept(own), glm(X, y, np.ones(4, bool), "binomial").params)
+
+
 def test_gaussian_klma_is_mma():
     X, y = ref.random_data(0)
     klma, mma = (ja.fit(kind("nested", penalty=3), X, y) for kind in (ja.KLMA, ja.MMA))

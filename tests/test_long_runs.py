@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace as Settings
 
 import numpy as np
 import pandas as pd
@@ -163,14 +164,14 @@ def test_another_study_is_refused_by_name(tmp_path, message, change):
 
 def test_an_edited_function_is_refused(tmp_path):
     def own(cap, settings):
-        return {"own": lambda X, y: (settings["share"] * X.T @ y).clip(max=cap)}
+        return {"own": lambda X, y: (settings.share * X.T @ y).clip(max=cap)}
 
-    run(10, checkpoint=tmp_path, estimators=own(1e6, {"share": 0.03}))
+    run(10, checkpoint=tmp_path, estimators=own(1e6, Settings(share=0.03)))
     with pytest.raises(ValueError, match="estimator 'own' was edited"):
-        run(20, checkpoint=tmp_path, estimators=own(1e5, {"share": 0.03}))
+        run(20, checkpoint=tmp_path, estimators=own(1e5, Settings(share=0.03)))
     with pytest.raises(ValueError, match="estimator 'own' now gives other values"):
-        run(20, checkpoint=tmp_path, estimators=own(1e6, {"share": 0.02}))
-    assert run(20, checkpoint=tmp_path, estimators=own(1e6, {"share": 0.03})).reps == 20
+        run(20, checkpoint=tmp_path, estimators=own(1e6, Settings(share=0.02)))
+    assert run(20, checkpoint=tmp_path, estimators=own(1e6, Settings(share=0.03))).reps == 20
 
 
 def test_a_stored_version_1_checkpoint_opens_and_extends(tmp_path, starts):

@@ -191,6 +191,32 @@ def test_splits_of_real_data_survive_lost_rank_and_leverage_one():
     assert_allclose(study.draws.loc[i], np.mean(error**2))
 
 
+def test_a_subclass_may_fit_an_intercept_that_it_does_not_generate():
+    @ja.dgp
+    class Fitted(ja.LinearDGP):
+        fit_intercept = True
+
+    study = simulate(Fitted(20, [1, 0]), {"OLS": ja.OLS()}, reps=1, metrics=["coef"])
+    fit = ja.fit(ja.OLS(), study.replay(0).X, study.replay(0).y)
+    assert_allclose(
+        study.table["value"], np.sum((fit.coef - np.array([1, 0])) ** 2) + fit.intercept**2
+    )
+
+
+def test_a_users_fields_may_be_indices():
+    @ja.dgp
+    class Clustered:
+        cluster: jax.Array
+        columns: tuple[int, ...]
+
+        def draw(self, key):
+            draws = jax.random.normal(key, (8, 3))
+            return ja.Sample(draws[:, self.columns], draws[self.cluster, 2], mean=jnp.zeros(8))
+
+    dgp = Clustered(np.arange(8) // 2, (0, 1))
+    assert ja.risk(dgp, ja.OLS(), jax.random.key(0), reps=3, metric="in_sample") > 0
+
+
 def test_labelled_vectors_of_different_lengths_and_fewer_rows_than_columns():
     grid = {"beta": {"short": [1, 0], "long": [1, 0, 0, 0, 0]}}
     dgp, metrics = (

@@ -78,13 +78,22 @@ def test_a_new_value_does_not_retrace_and_a_bad_one_fails():
 
 
 def test_a_rebound_variable_reaches_a_users_function():
-    def shrunk(X, y):
-        return share * ja.fit(ja.OLS(), X, y).coef
+    def own(X, y):
+        return share * finish(y @ X[:, columns]) * jnp.ones(6)
 
-    coefs = []
-    for share in (1.0, 0.5):  # noqa: B007
-        coefs.append(ja.fit(shrunk, *ref.random_data(0)).coef)
-    assert_allclose(coefs[1], coefs[0] / 2)
+    X, y = ref.random_data(0)
+
+    def check():
+        assert_allclose(ja.fit(own, X, y, intercept=False).coef, own(X, y))
+
+    share, finish, columns = 1, jnp.sum, [0, 1]
+    check()
+    share = 2
+    check()
+    finish = jnp.max
+    check()
+    columns = [2]
+    check()
 
 
 def python(code, **env):

@@ -1,4 +1,4 @@
-"""Control over what vmap does, where its default is slow or unsafe. None of it is differentiable."""
+"""Control over what vmap does, where its default is slow or unsafe. Not differentiable."""
 
 import math
 from collections.abc import Callable

@@ -28,6 +28,9 @@ def information(criterion: str, deviance: Any, k: Any, n: Any) -> Array:
     )
 
 
-def tie_tolerance() -> float:
-    """Two sums of squares tie if they differ by less than this share."""
-    return eps() ** 0.75
+def tie_tolerance(n: Any = None) -> Any:
+    """Two sums of squares tie if they differ by less than this share.
+
+    Over `n` rows, a parameter is worth a share of about 1/n, and a tie must stay far below that.
+    """
+    return eps() ** 0.75 if n is None else jnp.minimum(eps() ** 0.75, 1e-3 / n)

@@ -7,6 +7,7 @@ notebook has since rebound. With this hash among the static arguments, the progr
 import dataclasses
 import dis
 import hashlib
+import itertools
 import sysconfig
 from collections.abc import Iterator
 from functools import cache, partial
@@ -16,7 +17,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxavg.core.pytree import is_traced
+from jaxavg.core.pytree import is_ours, is_traced
 
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
 
@@ -27,17 +28,12 @@ def fingerprint(*objects: Any) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest() if parts else ""
 
 
-def is_ours(item: Any) -> bool:
-    return item.__module__.startswith("jaxavg.")
-
-
 def _code_in(item: Any) -> tuple:
     """The class and the functions, without the parameters, which jit sees for itself."""
     return type(item), *filter(callable, vars(item).values())
 
 
 def _parts(value: Any, seen: set[int]) -> Iterator[bytes]:
-    """Lists and dicts are not searched: they are as often a function's output as its input."""
     within: Any = ()
     if isinstance(value, int | float | complex | str | np.generic):
         yield repr(value).encode()
@@ -63,6 +59,8 @@ def _members(value: Any) -> tuple:
         return value.__func__, value.__self__
     if isinstance(value, property):
         return (value.fget,)
+    if isinstance(value, list | dict):
+        return tuple(value.items() if isinstance(value, dict) else value)
     if isinstance(value, type):
         own = (c for c in value.__mro__[:-1] if not is_ours(c) and c.__module__ != "abc")
         return tuple(v for c in own for k, v in vars(c).items() if k == "__call__" or k[:2] != "__")
@@ -70,14 +68,26 @@ def _members(value: Any) -> tuple:
         return type(value), *(getattr(value, field.name) for field in dataclasses.fields(value))
     if callable(value) and hasattr(value, "__wrapped__"):
         return (value.__wrapped__,)
+    if not callable(value) or is_ours(value if isinstance(value, FunctionType) else type(value)):
+        return ()
     if not isinstance(value, FunctionType) or value.__code__.co_filename.startswith(_INSTALLED):
-        return ()
-    if is_ours(value):
-        return ()
+        return (getattr(value, "__name__", None),)
     cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
     scope = value.__globals__ | {name: cell.cell_contents for name, cell in cells}
-    read = (scope[name] for name in _names_read(value.__code__) if name in scope)
+    read = [scope[name] for name in _names_read(value.__code__) if name in scope]
+    if _fills_containers(value.__code__):  # they are then its output, such as a log of its calls
+        read = [item for item in read if not isinstance(item, list | dict)]
     return value.__code__, value.__defaults__, tuple((value.__kwdefaults__ or {}).items()), *read
+
+
+@cache
+def _fills_containers(code: CodeType) -> bool:
+    pairs = itertools.pairwise(dis.get_instructions(code))
+    return any(
+        b.opname == "STORE_SUBSCR"
+        or (b.argval == "append" and a.argval not in ("jnp", "np", "numpy"))
+        for a, b in pairs
+    )
 
 
 @cache

@@ -24,15 +24,20 @@ def static(**options: Any) -> Any:
 def _is_static(field: dataclasses.Field, value: Any) -> bool:
     if field.metadata.get("static") or value is None or isinstance(value, str | bool | np.bool_):
         return True
+    annotation = str(field.type)
     if isinstance(value, int | np.integer):
-        annotation = str(field.type)
         return "int" in annotation or not ("float" in annotation or "Array" in annotation)
+    if isinstance(value, tuple) and annotation.startswith("tuple") and "float" not in annotation:
+        return all(isinstance(entry, int | str) for entry in value)
     return callable(value) and jax.tree_util.all_leaves([value])
 
 
-def _real(name: str, value: Any) -> Any:
+def _real(name: str, value: Any, keep_indices: bool) -> Any:
     """Floats of one kind, so that 2, 2.0 and np.float64(2) share a compiled program."""
-    if isinstance(value, dict) or dataclasses.is_dataclass(value):
+    if isinstance(value, dict):
+        return {key: _real(name, entry, keep_indices) for key, entry in value.items()}
+    is_array = isinstance(value, np.ndarray | jax.Array) and value.ndim > 0
+    if dataclasses.is_dataclass(value) or (keep_indices and is_array and value.dtype.kind in "biu"):
         return value
     if is_traced(value):
         return jnp.asarray(value) * 1.0
@@ -41,6 +46,11 @@ def _real(name: str, value: Any) -> Any:
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a number or an array of numbers: {error}") from None
     return array if array.ndim else float(array)
+
+
+def is_ours(item: Any) -> bool:
+    """Whether a class or function is jaxavg's, and not a user's."""
+    return item.__module__.startswith("jaxavg.")
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field, static))
@@ -54,13 +64,21 @@ def parameters(cls: type[T]) -> type[T]:
 
     def normalise(self: Any) -> None:
         traced = []
+        # In a user's fields, arrays of integers may be indices.
+        users = (c for c in type(self).__mro__ if not is_ours(c))
+        own = {name for c in users for name in getattr(c, "__annotations__", ())}
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if not _is_static(field, value):
                 traced.append(field.name)
-                object.__setattr__(self, field.name, _real(field.name, value))
+                object.__setattr__(self, field.name, _real(field.name, value, field.name in own))
         object.__setattr__(self, "_traced", tuple(traced))
         validate(self)
+        if extra := set(vars(self)) - {*self.__dataclass_fields__, "_traced"}:
+            raise ValueError(
+                f"{type(self).__name__} sets {extra.pop()!r}, which is no field and would be lost under "
+                "jit. Compute it in a property, so that it also follows the parameters."
+            )
 
     cls.__post_init__ = normalise  # type: ignore[attr-defined]
     cls = dataclasses.dataclass(frozen=True)(cls)

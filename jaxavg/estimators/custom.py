@@ -6,6 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jaxavg.core.family import FAMILIES
 from jaxavg.core.fit import Fit
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import parameters
@@ -14,9 +15,14 @@ from jaxavg.estimators.base import Continuous, Estimator
 
 @parameters
 class Custom(Estimator):
-    """`function(X, y)` gets centred, weighted rows and returns a `Fit` or `coef`."""
+    """`function(X, y)` gets centred, weighted rows and returns a `Fit` or `coef`.
+
+    A binomial or Poisson y is not centred, so its intercept must come back in a `Fit`.
+    """
 
     function: Callable
+
+    families = tuple(FAMILIES)
 
     @property
     def needs_rows(self) -> bool:
@@ -28,21 +34,30 @@ class Custom(Estimator):
 
     def estimate(self, problem: Problem) -> Fit:
         spec = problem.spec
-        result = self.function(spec.restore(problem.Xc), problem.yc)
+        gaussian = spec.family == "gaussian"
+        result = self.function(spec.restore(problem.Xc), problem.yc if gaussian else problem.y)
         fit = result if isinstance(result, Fit) else Fit(jnp.asarray(result, dtype=float))
         if fit.coef.shape != (spec.p,):
             raise ValueError(
                 f"The estimator returned shape {fit.coef.shape}: it must return a Fit or "
                 f"{spec.p} coefficients, one per column and none for the intercept."
             )
+        if not gaussian and (
+            problem.weight is not None or (spec.intercept and fit.intercept is None)
+        ):
+            raise ValueError(
+                f"With family={spec.family!r}, your own estimator takes no sample_weight, and must "
+                "return its intercept: Fit(coef, intercept)."
+            )
         coef = spec.arrange(fit.coef)
         shift = 0 if fit.intercept is None else fit.intercept
         return replace(
             fit,
             coef=coef,
-            intercept=problem.y_mean - problem.x_mean @ coef + shift,
+            intercept=problem.y_mean * gaussian - problem.x_mean @ coef + shift,
             models=None if fit.models is None else spec.arrange(fit.models),
             inclusion=None if fit.inclusion is None else spec.arrange(fit.inclusion),
+            separated=None,
             path=fit.path and fit.path._replace(coef=spec.arrange(fit.path.coef)),
         )
 

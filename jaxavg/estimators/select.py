@@ -83,7 +83,7 @@ class Select(OverModels):
 
     def _tie(self, problem: Problem, best: Array) -> Array:
         # An information criterion moves by n times the relative change in RSS.
-        return tie_tolerance() * (problem.n if self._logarithmic else jnp.abs(best))
+        return tie_tolerance(problem.n) * (problem.n if self._logarithmic else jnp.abs(best))
 
     def _variance(self, problem: Problem) -> tuple[Any, Any]:
         needed = self.criterion == "cp" and self.size is None

@@ -131,7 +131,7 @@ class Stepwise(Estimator):
         """(t,) flags the term to add or drop, if any."""
         drops = terms & (self.direction != "forward")
         adds = ~terms & (self.direction != "backward") & (k[1:] < n)
-        tie = tie_tolerance() * n
+        tie = tie_tolerance(n) * n
         adds &= deviance[1:] < np.inf  # a separated model is never entered
         if self.size is not None:
             widths = np.array([len(term) for term in spec.terms])

@@ -152,6 +152,8 @@ def sensitivity(
 
     _check_seed(seed)
     check_run(dgp, reps, None)
+    if isinstance(relative_to, str):
+        raise ValueError("relative_to must be an estimator here, such as OLS(), and not a label.")
     estimators = [as_estimator(e) for e in (estimator, relative_to) if e is not None]
     plan = Plan.of(dgp, estimators, metric, keep)
     table = pd.DataFrame(slopes(dgp, estimators, jax.random.key(seed), reps, plan))

@@ -135,7 +135,9 @@ class Study:
     def _grid(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame([cell.labels for cell in self._cells])
+        columns = {field: [cell.labels[field] for cell in self._cells] for field in self.fields}
+        typed = {f: pd.Series(v, dtype=object if None in v else None) for f, v in columns.items()}
+        return pd.DataFrame(typed, range(len(self._cells)))
 
     def _frame(self, count: Any, value: Any, se: Any, estimators: list) -> "pd.DataFrame":
         """The tidy form of (cells, metrics, estimators) arrays."""

@@ -32,6 +32,12 @@ def best_model(design: Design, dgps: list[Any]) -> tuple[Models, int, np.ndarray
             "relative_to='best_model' needs an estimator with candidate models, such as "
             "MMA('nested'). Or name an estimator to divide by."
         )
+    for metric in design.metrics:
+        if metric.built_in and not metric.smoothness:
+            raise ValueError(
+                f"Some candidate scores 0 on {metric.name!r}, so relative_to='best_model' cannot "
+                "divide by it. Run the counts in a study of their own, with the same seed."
+            )
     exact = np.full((len(dgps), len(design.metrics)), np.nan)
     shapes = {shape_of(dgp): dgp for dgp in dgps}
     matrices = {shape: _shared(sets, _spec(dgp, design.keep)) for shape, dgp in shapes.items()}

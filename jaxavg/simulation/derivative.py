@@ -26,7 +26,14 @@ from jaxavg.estimators.ols import OLS
 from jaxavg.simulation.guards import forbid, sealed, tangent
 from jaxavg.simulation.held import hold
 from jaxavg.simulation.metrics import Metric, as_metric
-from jaxavg.simulation.replication import draws_compactly, loss, needs_rows, observe, pose
+from jaxavg.simulation.replication import (
+    draws_compactly,
+    has_method,
+    loss,
+    needs_rows,
+    observe,
+    pose,
+)
 from jaxavg.simulation.sample import Sample
 from jaxavg.simulation.tracing import flow
 
@@ -44,6 +51,11 @@ _IN_METRIC = (
     "The metric compares the truth or a parameter with a threshold, so it jumps even with the data "
     "held fixed, and no score corrects that. Smooth it, or wrap it in `continuous` if it does not "
     "really jump."
+)
+_MOVING_SUPPORT = (
+    "log_prob turns infinite at an edge that moves with the parameters, as with exponential or "
+    "uniform errors, and the score misses what crosses it. Use errors of full support, or put "
+    "@continuous on log_prob if the edge does not really move."
 )
 SECOND_DERIVATIVE = (
     "The second derivative of this risk cannot be estimated: the first derivative of the loss "
@@ -81,10 +93,10 @@ class Plan:
 
     def terms(self, dgp: Any, estimators: list[Estimator], key: Array) -> list[Terms]:
         """Each estimator's terms on the sample that `key` draws."""
-        has_density, jumping = hasattr(dgp, "log_prob"), _draws_jump(dgp, key)
+        has_density, jumping = has_method(dgp, "log_prob"), _draws_jump(dgp, key)
         draw = partial(observe, dgp, key, needs_rows(dgp, estimators, [self.metric]))
         observed = (
-            sealed(draw, _NO_DENSITY, only_jumps=True) if jumping and not has_density else draw()
+            sealed(draw, _NO_DENSITY, only="jumps") if jumping and not has_density else draw()
         )
         sample = observed.sample
         moving = pose(dgp, observed, self.keep)
@@ -104,7 +116,7 @@ class Plan:
                 control = loss(self.metric, run(OLS(), fixed), held)
                 gap = loss(self.metric, run(OLS(), moving), sample) - control
             L, C = lax.stop_gradient((value, control))
-            density = jnp.sum(dgp.log_prob(held))
+            density = jnp.sum(_log_prob(dgp, held))
             score = tangent(jnp.stack([L * density, density, C * density, gap]))
             return Terms(value, jnp.stack([1, L, C, L * C, C * C]), score)
 
@@ -113,7 +125,13 @@ class Plan:
     def _loss(self, fit: Fit, held: Sample) -> Array:
         compute = partial(loss, self.metric, fit, held)
         trusted = self.metric.built_in or self.metric.smoothness
-        return compute() if trusted else sealed(compute, _IN_METRIC, only_jumps=True)
+        return compute() if trusted else sealed(compute, _IN_METRIC, only="jumps")
+
+
+def _log_prob(dgp: Any, held: Sample) -> Array:
+    compute = partial(dgp.log_prob, held)
+    trusted = draws_compactly(dgp) or isinstance(type(dgp).log_prob, Continuous)
+    return compute() if trusted else sealed(compute, _MOVING_SUPPORT, only="edges")
 
 
 def _draws_smoothly(dgp: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -26,14 +26,14 @@ def _forbid_jvp(reason: str, primals: tuple, tangents: tuple) -> tuple:
     raise DerivativeError(reason)
 
 
-def sealed(f: Callable[[], Any], reason: str, only_jumps: bool = False) -> Any:
-    """`f()`, with `forbid` on all that it closes over, or on what of it reaches a jump.
+def sealed(f: Callable[[], Any], reason: str, only: Literal["jumps", "edges"] | None = None) -> Any:
+    """`f()`, with `forbid` on all that it closes over, or `only` on that part of its `Flow`.
 
     A guard on the result would not do: a threshold passes on no derivative, and so trips none.
     """
     closed, shapes = jax.make_jaxpr(f, return_shape=True)()
     evaluate = partial(jax.core.eval_jaxpr, closed.jaxpr)
-    risky = flow(evaluate, closed.consts).jumps if only_jumps else range(len(closed.consts))
+    risky = getattr(flow(evaluate, closed.consts), only) if only else range(len(closed.consts))
     inputs = [forbid(x, reason) if i in risky else x for i, x in enumerate(closed.consts)]
     return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(inputs))
 

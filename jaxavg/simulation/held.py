@@ -11,20 +11,20 @@ from jaxavg.core.family import FAMILIES
 from jaxavg.core.linalg import eps, poison
 from jaxavg.simulation.guards import forbid, tangent
 from jaxavg.simulation.metrics import Metric
-from jaxavg.simulation.replication import observe
+from jaxavg.simulation.replication import has_method, observe
 from jaxavg.simulation.sample import Sample
 from jaxavg.simulation.tracing import flow
 
 _NO_TRUTH = (
-    "The regressors move with the parameters, so the true mean must be recomputed with them held "
-    "fixed. Return `coef` in the Sample if the mean is linear in them, or give the DGP a method "
-    "truth(sample) that returns the sample with its truth recomputed."
+    "X or `latent` moves with the parameters, so the true mean must be recomputed with them held "
+    "fixed. Give the DGP a method truth(sample) that does so. Or return `coef` in the Sample, if "
+    "the mean is linear in X, and keep `latent` standardised."
 )
 
 
 def hold(dgp: Any, key: Array, sample: Sample, fit: Any, metric: Metric) -> Sample:
     """`sample`, which `key` drew, as the score term needs it for `metric` on `fit`."""
-    if hasattr(dgp, "truth"):
+    if has_method(dgp, "truth"):
         return dgp.truth(lax.stop_gradient(sample))
     return _infer(dgp, key, sample, fit, metric)
 
@@ -41,8 +41,10 @@ def _infer(dgp: Any, key: Array, sample: Sample, fit: Any, metric: Metric) -> Sa
         mean = getattr(sample, name)
         if getattr(position, name) not in read or X is None:
             return mean
+        unexplained = jax.tree.leaves((sample.latent, X if sample.coef is None else None))
+        mean += tangent(sum(map(jnp.sum, forbid(unexplained, _NO_TRUTH)), jnp.zeros(())))
         if sample.coef is None:
-            return mean + tangent(jnp.sum(forbid(X, _NO_TRUTH)))
+            return mean
         coef, intercept = lax.stop_gradient((sample.coef, sample.intercept))
         family = FAMILIES[getattr(dgp, "family", "gaussian")]
         linear = family.mean(X @ coef + (0 if intercept is None else intercept))
@@ -55,7 +57,7 @@ def _infer(dgp: Any, key: Array, sample: Sample, fit: Any, metric: Metric) -> Sa
     )
     if sample.X_new is None:
         return held
-    shares_draws = any(source < 0 for source in origin.X_new & (origin.X | origin.y))
+    shares_draws = any(source < -1 for source in origin.X_new & (origin.X | origin.y))
     if position.X_new not in modelled and not shares_draws:
         return held  # no fit sees these rows, so the loss is continuous in them
     return replace(held, X_new=fixed.X_new, mean_new=restate("mean_new", sample.X_new))

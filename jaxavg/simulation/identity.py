@@ -9,8 +9,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxavg.core.fingerprint import fingerprint, is_ours
+from jaxavg.core.fingerprint import fingerprint
 from jaxavg.core.linalg import eps
+from jaxavg.core.pytree import is_ours
 from jaxavg.simulation.engine import HEAD, Engine
 from jaxavg.simulation.results import Results
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxavg.core.family import FAMILIES
 from jaxavg.core.fit import Fit
@@ -80,16 +80,16 @@ def _at_new_rows(fit: Fit, sample: Sample, loss: Callable) -> Array:
         return jnp.mean(loss(_truth(sample, "mean_new"), index))
     # The true and fitted predictors are jointly normal. The trapezoid rule converges geometrically.
     true, fitted = sample.population.root @ sample.coef, sample.population.root @ fit.coef
-    u, v = np.linspace(-6.5, 6.5, 53)[:, None], np.linspace(-6.5, 6.5, 21)
-    # A zero vector has no direction. Nudged, it still has the right derivative.
-    true += np.eye(len(true))[0] * tiny() ** 0.25
-    spread = jnp.sqrt(true @ true)
-    along = fitted @ true / spread
-    rest = jnp.sum((fitted - along * true / spread) ** 2)
+    u, v = np.linspace(-6.5, 6.5, 105)[:, None], np.linspace(-6.5, 6.5, 33)
+    # u runs along the fitted coefficients, or along the true ones if those are 0.
+    axis = jnp.where(jnp.any(fitted != 0), fitted, lax.stop_gradient(true))
+    axis = jnp.where(jnp.any(axis != 0), axis, np.eye(len(axis))[0])
+    axis /= jnp.sqrt(axis @ axis)
+    rest = jnp.sum((true - true @ axis * axis) ** 2)
     across = divide(rest, jnp.sqrt(jnp.maximum(rest, tiny())), rest > tiny())
-    truth = FAMILIES[fit.family].mean(_true_intercept(sample) + spread * u)
+    truth = FAMILIES[fit.family].mean(_true_intercept(sample) + true @ axis * u + across * v)
     density = np.exp(-(u**2 + v**2) / 2)
-    return jnp.sum(density / density.sum() * loss(truth, fit.intercept + along * u + across * v))
+    return jnp.sum(density / density.sum() * loss(truth, fit.intercept + fitted @ axis * u))
 
 
 def correct_zeros(fit: Fit, sample: Sample) -> Array:

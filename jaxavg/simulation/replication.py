@@ -13,7 +13,7 @@ from jaxavg.core.fit import Fit
 from jaxavg.core.inputs import as_data, as_vector
 from jaxavg.core.linalg import poison
 from jaxavg.core.problem import Problem, drawn_factor
-from jaxavg.core.pytree import require_count
+from jaxavg.core.pytree import is_ours, require_count
 from jaxavg.core.spec import Spec
 from jaxavg.estimators.base import Estimator
 from jaxavg.simulation.gaussian import Gaussian, with_rows
@@ -53,6 +53,11 @@ def draws_compactly(dgp: Any) -> bool:
     return type(dgp).draw is Gaussian.draw
 
 
+def has_method(dgp: Any, name: str) -> bool:
+    """Whether it has that method. One inherited from a built-in describes only its own draw."""
+    return hasattr(dgp, name) and (draws_compactly(dgp) or not is_ours(getattr(dgp, name)))
+
+
 def observe(dgp: Any, key: Array, rows: bool) -> Observed:
     """The sample that `dgp.draw(key)` gives, or a rotation of it unless `rows` are needed."""
     if not draws_compactly(dgp):
@@ -60,7 +65,10 @@ def observe(dgp: Any, key: Array, rows: bool) -> Observed:
     sample = dgp.compact(key)
     if sample.rotated_from is None:
         return Observed(sample, None)
-    factor = drawn_factor(sample.X, sample.y, sample.intercept is not None)
+    constant = sample.intercept is not None
+    if specify(dgp, sample, ()).intercept != constant:
+        return Observed(with_rows(sample, key), None)
+    factor = drawn_factor(sample.X, sample.y, constant)
     return Observed(with_rows(sample, key) if rows else sample, factor)
 
 
@@ -84,7 +92,10 @@ def _checked(sample: Any) -> Sample:
         if sample.mean_new is not None:
             mean_new = jnp.atleast_1d(jnp.asarray(sample.mean_new))
             fields["mean_new"] = as_vector("Sample.mean_new", mean_new, len(fields["X_new"]))
-    return replace(sample, **jax.tree.map(lambda a: jnp.asarray(a, dtype=float), fields))
+    # A `population` would be a built-in DGP's, and the user may have changed what it describes.
+    return replace(
+        sample, population=None, **jax.tree.map(lambda a: jnp.asarray(a, dtype=float), fields)
+    )
 
 
 def specify(dgp: Any, sample: Sample, keep: tuple) -> Spec:

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxavg.estimators.base import Estimator
 from jaxavg.simulation.derivative import Plan, score_weights
 from jaxavg.simulation.guards import DerivativeError
-from jaxavg.simulation.replication import observe
+from jaxavg.simulation.replication import has_method, observe
 from jaxavg.simulation.risk import sum_by_parity
 from jaxavg.simulation.tracing import flow
 
@@ -30,7 +30,7 @@ def slopes(
     cov = products.astype(float).sum(axis=0) / reps - mean[:, :, None] * mean[:, None, :]
     a, da, b, db = mean.T
     b = b if len(estimators) > 1 else np.ones_like(a)
-    if np.isfinite(a * b).all() and not hasattr(dgp, "truth") and np.isnan(da + db).any():
+    if np.isfinite(a * b).all() and not has_method(dgp, "truth") and np.isnan(da + db).any():
         raise DerivativeError(
             "Every fit succeeded, but a derivative is NaN. Check log_prob. If the true mean is not "
             "linear in X, give the DGP a method truth(sample) that recomputes it."
@@ -46,7 +46,8 @@ def slopes(
     for position, (path, leaf) in enumerate(jax.tree.leaves_with_path((dgp, tuned))):
         for index in np.ndindex(np.shape(leaf)):
             names.append(jax.tree_util.keystr(path[1:])[1:] + (str(list(index)) if index else ""))
-            shown.append(position >= own or position in read)
+            is_real = np.asarray(leaf).dtype.kind == "f"
+            shown.append(is_real and (position >= own or position in read))
     return {"parameter": np.array(names)[shown], "value": value[shown], "se": se[shown]}
 
 

@@ -6,23 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend import core
 
-# Operations whose result jumps as a real input moves. Tests for equality hold almost nowhere.
-_STEPS = {
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "floor",
-    "ceil",
-    "round",
-    "sign",
-    "rem",
-    "argmax",
-    "argmin",
-    "top_k",
-}
+_STEPS = {"floor", "ceil", "round", "sign", "rem", "top_k"}
+_EQUALITIES = {"eq", "ne", "eq_to", "is_finite"}  # they change on no interval
+_INFINITY = -1
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:
@@ -40,10 +29,11 @@ def largest_array(closed: Any) -> int:
 
 
 class Flow(NamedTuple):
-    """Sources are the positions of the input's leaves, and a negative number per random draw."""
+    """Sources are the positions of the input's leaves, and negative numbers for the rest."""
 
     sources: Any  # the output's pytree, with a frozenset of sources for each leaf
     jumps: set[int]  # the sources that reach an operation that can jump
+    edges: set[int]  # those among them that switch an infinity on, as at the edge of a support
 
     @property
     def reads(self) -> set[int]:
@@ -54,13 +44,16 @@ def flow(f: Callable, tree: Any) -> Flow:
     """Follow the leaves of `tree` through `f`. Inside loops it may see links that are not there."""
     closed, shapes = jax.make_jaxpr(f, return_shape=True)(tree)
     jumps: set[int] = set()
-    draws = itertools.count(-1, -1)
+    edges: set[int] = set()
+    draws = itertools.count(_INFINITY - 1, -1)
 
     def follow(jaxpr: Any, inputs: list[frozenset]) -> list[frozenset]:
         known = dict(zip(jaxpr.invars, inputs, strict=True))
 
         def read(var: Any) -> frozenset:
-            return frozenset() if isinstance(var, core.Literal) else known.get(var, frozenset())
+            if isinstance(var, core.Literal):
+                return frozenset([_INFINITY] if _is_real(var) and np.isinf(var.val).any() else [])
+            return known.get(var, frozenset())
 
         for equation in jaxpr.eqns:
             name, sources = equation.primitive.name, list(map(read, equation.invars))
@@ -75,15 +68,17 @@ def flow(f: Callable, tree: Any) -> Flow:
                 for body in inner:
                     given = [joined if _is_real(var) else frozenset() for var in body.invars]
                     joined = joined.union(*follow(body, given))
-            if _can_jump(equation):
+            if not inner and _can_jump(equation):
                 jumps.update(joined)
+            if name == "select_n" and any(_INFINITY in branch for branch in sources[1:]):
+                edges.update(sources[0] & jumps)
             if name in ("random_bits", "random_gamma"):
                 joined |= {next(draws)}
             known.update(dict.fromkeys(equation.outvars, joined))
         return list(map(read, jaxpr.outvars))
 
     outputs = follow(closed.jaxpr, [frozenset([i]) for i in range(len(closed.jaxpr.invars))])
-    return Flow(jax.tree.unflatten(jax.tree.structure(shapes), outputs), jumps)
+    return Flow(jax.tree.unflatten(jax.tree.structure(shapes), outputs), jumps, edges)
 
 
 def _is_real(var: Any) -> bool:
@@ -91,9 +86,12 @@ def _is_real(var: Any) -> bool:
 
 
 def _can_jump(equation: Any) -> bool:
-    name = equation.primitive.name
-    if not any(map(_is_real, equation.invars)):
+    """Whether it is a step function, or turns real numbers into discrete ones."""
+    name, outputs = equation.primitive.name, equation.outvars
+    if name in _EQUALITIES or not any(map(_is_real, equation.invars)):
         return False
     if name == "convert_element_type":
-        return jnp.issubdtype(equation.outvars[0].aval.dtype, jnp.integer)
-    return name in _STEPS or (name == "sort" and len(equation.invars) > 1)
+        return jnp.issubdtype(outputs[0].aval.dtype, jnp.integer)
+    return (
+        name in _STEPS or not any(map(_is_real, outputs)) or (name == "sort" and len(outputs) > 1)
+    )
