@@ -30,7 +30,8 @@ def fingerprint(*objects: Any) -> str:
 
 def _code_in(item: Any) -> tuple:
     """The class and the functions, without the parameters, which jit sees for itself."""
-    return type(item), *filter(callable, vars(item).values())
+    functions = tuple(filter(callable, vars(item).values()))
+    return functions if is_ours(type(item)) else (type(item), *functions)
 
 
 def _parts(value: Any, seen: set[int]) -> Iterator[bytes]:

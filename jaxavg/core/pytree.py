@@ -76,8 +76,8 @@ def parameters(cls: type[T]) -> type[T]:
         validate(self)
         if extra := set(vars(self)) - {*self.__dataclass_fields__, "_traced"}:
             raise ValueError(
-                f"{type(self).__name__} sets {extra.pop()!r}, which is no field and would be lost under "
-                "jit. Compute it in a property, so that it also follows the parameters."
+                f"{type(self).__name__} sets {extra.pop()!r}, which is no field and would be lost "
+                "under jit. Compute it in a property, so that it also follows the parameters."
             )
 
     cls.__post_init__ = normalise  # type: ignore[attr-defined]

@@ -1,8 +1,8 @@
 """The static description of a regression: intercept, kept columns, groups and family."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jax.numpy as jnp
@@ -33,19 +33,14 @@ class Spec:
         family: str = "gaussian",
     ) -> "Spec":
         require_choice("family", family, FAMILIES)
-        labels = range(p) if groups is None else as_list(groups)
+        labels = range(p) if groups is None else tuple(as_list(groups))
         if len(labels) != p:
             raise ValueError(f"groups has {len(labels)} labels, but X has {p} columns.")
-        keep = as_list(keep)
+        keep = tuple(as_list(keep))
         for j in keep:
             if isinstance(j, bool) or not isinstance(j, int | np.integer) or not -p <= j < p:
                 raise ValueError(f"keep takes column indices from 0 to {p - 1}, but holds {j!r}.")
-        terms: dict[Any, list[int]] = {}
-        for j, label in enumerate(labels):
-            terms.setdefault(label, []).append(j)
-        kept = sorted(j for label in {labels[j] for j in keep} for j in terms.pop(label))
-        free = tuple(map(tuple, terms.values()))
-        return cls(p, bool(intercept), tuple(kept), free, groups is not None, family)
+        return cls(p, bool(intercept), *_terms(labels, keep), groups is not None, family)
 
     @cached_property
     def order(self) -> np.ndarray:
@@ -69,6 +64,16 @@ class Spec:
     def restore(self, array: Any) -> Any:
         """Put the last axis, in factor order, back into the user's order."""
         return _permute(array, np.argsort(self.order))
+
+
+@lru_cache(maxsize=64)
+def _terms(labels: Sequence, keep: tuple) -> tuple[tuple, tuple]:
+    """The kept columns, and the columns of each free term."""
+    terms: dict[Any, list[int]] = {}
+    for j, label in enumerate(labels):
+        terms.setdefault(label, []).append(j)
+    kept = sorted(j for label in {labels[j] for j in keep} for j in terms.pop(label))
+    return tuple(kept), tuple(map(tuple, terms.values()))
 
 
 def _permute(array: Any, order: np.ndarray) -> Any:

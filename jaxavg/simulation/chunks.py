@@ -1,10 +1,11 @@
 """How many replications to run at once, and which."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 _CPU_BYTES = 2**23  # for the largest array of a chunk: the working set then stays in cache
 _CPU_REPS = 2048
@@ -22,6 +23,11 @@ def chunk_size(replication_bytes: int, reps: int) -> int:
         # Rounded up to a power of two, so that few values of `reps` need a compile of their own.
         size = min(budget // replication_bytes, _DEVICE_REPS, 1 << int(reps - 1).bit_length())
     return max(size, 1)
+
+
+def each(f: Callable, looped: bool) -> Callable:
+    """`jax.vmap(f)`, or the same by a loop."""
+    return (lambda *args: lax.map(lambda a: f(*a), args)) if looped else jax.vmap(f)
 
 
 def chunk_keys(key: Array, start: Any, size: int, reps: Any) -> tuple[Array, Array, Array]:

@@ -16,13 +16,14 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
-from jaxavg.simulation.chunks import chunk_keys, chunk_size
+from jaxavg.simulation.chunks import chunk_keys, chunk_size, each
 from jaxavg.simulation.design import Design
 from jaxavg.simulation.tally import Tally, tally
-from jaxavg.simulation.tracing import largest_array
+from jaxavg.simulation.tracing import largest_array, may_deadlock
 
 HEAD = 8  # replications whose losses every chunk reports
 _STEPS = 8
+_WAVE = 16  # programs loaded at once: each takes up to 1,000 of Linux's 65,530 memory maps
 _BATCH_CELLS = 64  # more would crowd replications out of a chunk, and share little more work
 
 # Each core has its own chunk, so splitting single operations over cores only adds waiting.
@@ -90,23 +91,31 @@ class _Layout(NamedTuple):
     cells: int
     table: tuple  # the shape of one replication's losses in one cell
     axes: tuple
+    looped: bool
     keep_draws: bool
 
 
 @partial(jax.jit, static_argnums=0, compiler_options=_CPU_OPTIONS)
 def _kernel(layout: _Layout, *arguments: Any) -> tuple[Array, Array, Array]:
     """A chunk of replications of every cell in a batch, shared out over the devices."""
-    mesh, size, steps, cells, table, axes, keep_draws = layout
+    mesh, size, steps, cells, table, axes, looped, keep_draws = layout
     estimators = len(arguments[0].estimators)
 
     def on_device(design: Design, dgp: Any, key_data: Array, start: Array, stop: Array) -> tuple:
         key, first = jax.random.wrap_key_data(key_data), lax.axis_index("reps") * steps * size
-        in_axes = (None, jax.tree.unflatten(jax.tree.structure(dgp), axes), None)
-        over_cells = jax.vmap(replicate, in_axes, axis_size=cells)
+        leaves, structure = jax.tree.flatten(dgp)
+        varying = [leaf if axis == 0 else None for leaf, axis in zip(leaves, axes, strict=True)]
+
+        def every_cell(key: Array) -> tuple[Array, Array]:
+            def one(_: Array, own: list) -> tuple[Array, Array]:
+                cell = [leaf if x is None else x for leaf, x in zip(leaves, own, strict=True)]
+                return replicate(design, jax.tree.unflatten(structure, cell), key)
+
+            return each(one, looped)(np.arange(cells), varying)
 
         def step(i: Array, state: tuple) -> tuple[Array, Array]:
             keys, _, counts = chunk_keys(key, start + jnp.uint32(first + i * size), size, stop)
-            losses, status = jax.vmap(over_cells, (None, None, 0))(design, dgp, keys)
+            losses, status = each(every_cell, looped)(keys)
             losses = jnp.where(counts[:, None, None, None], losses, np.nan)
             worst = jnp.max(status * counts[:, None, None], axis=0)
             return state[0].at[i].set(losses), jnp.maximum(state[1], worst)
@@ -146,6 +155,13 @@ class Engine:
 
     def run(self, done: Iterable[int], stop: int) -> Iterator[Chunk]:
         """Take each cell from `done` replications to `stop`. A cell's chunks come in order."""
+        batches = [batch for batch in _batches(self.dgps, done) if batch.start < stop]
+        for first in range(0, len(batches), _WAVE):
+            if first and len({shape_of(batch.dgps[0]) for batch in batches}) > _WAVE:
+                jax.clear_caches()
+            yield from self._run(batches[first : first + _WAVE], stop)
+
+    def _run(self, batches: list[Batch], stop: int) -> Iterator[Chunk]:
         devices = jax.devices()
         # XLA spreads small operations poorly over cores, so each core takes whole chunks. Devices
         # that talk to each other must get their work in one order, so one thread feeds them.
@@ -167,7 +183,6 @@ class Engine:
             return partial(self._fetch, batch.cells, start, end, result)
 
         # Batches take turns, so that they compile side by side and advance together.
-        batches = (batch for batch in _batches(self.dgps, done) if batch.start < stop)
         pool, pending = ThreadPoolExecutor(threads), deque[Future]()
         try:
             for task in heapq.merge(*map(tasks, batches), key=lambda task: task[2]):
@@ -186,7 +201,8 @@ class Engine:
         # On CPU each call gets fresh pages, which can cost as much as the work done in them once.
         steps = _STEPS if mesh.size == 1 and not self.chunk and size > 1 else 1
         table = traced.out_info[0].shape
-        return _Layout(mesh, size, steps, cells, table, batch.stacked[1], self.keep_draws)
+        axes, looped = batch.stacked[1], may_deadlock(traced.jaxpr)
+        return _Layout(mesh, size, steps, cells, table, axes, looped, self.keep_draws)
 
     def _fetch(self, cells: list[int], start: int, stop: int, result: tuple) -> Chunk:
         moments, status, losses = map(np.asarray, result)

@@ -12,11 +12,11 @@ from jax import Array, lax
 from jaxavg.core.linalg import poison
 from jaxavg.estimators.base import Estimator
 from jaxavg.estimators.custom import as_estimator
-from jaxavg.simulation.chunks import chunk_keys, chunk_size
+from jaxavg.simulation.chunks import chunk_keys, chunk_size, each
 from jaxavg.simulation.derivative import SECOND_DERIVATIVE, Plan, Terms, score_weights
 from jaxavg.simulation.guards import once, tangent
 from jaxavg.simulation.replication import check_run
-from jaxavg.simulation.tracing import largest_array
+from jaxavg.simulation.tracing import largest_array, may_deadlock
 
 
 def risk(
@@ -75,7 +75,11 @@ def sum_by_parity(f: Callable, key: Array, reps: int, chunk: int | None) -> Any:
 
     Memory depends on the chunk alone, in reverse mode too, which recomputes each chunk.
     """
-    chunk = chunk or chunk_size(largest_array(jax.make_jaxpr(f)(key, 0)), reps)
+    program, shapes = jax.make_jaxpr(f, return_shape=True)(key, 0)
+    chunk, batched = (
+        chunk or chunk_size(largest_array(program), reps),
+        each(f, may_deadlock(program)),
+    )
     count = -(-reps // chunk)
     size = -(-reps // count)
 
@@ -84,10 +88,10 @@ def sum_by_parity(f: Callable, key: Array, reps: int, chunk: int | None) -> Any:
         keys, index, counts = chunk_keys(key, start, size, reps)
         parity = (index % 2).astype(int)
         halves = ((parity == np.arange(2)[:, None]) & counts) * 1.0
-        return jax.tree.map(lambda x: jnp.tensordot(halves, x, 1), jax.vmap(f)(keys, parity))
+        return jax.tree.map(lambda x: jnp.tensordot(halves, x, 1), batched(keys, parity))
 
     def add(total: Any, start: Array) -> tuple[Any, None]:
         return jax.tree.map(jnp.add, total, chunk_sums(start)), None
 
-    zeros = jax.tree.map(lambda x: jnp.zeros((2, *x.shape)), jax.eval_shape(f, key, 0))
+    zeros = jax.tree.map(lambda x: jnp.zeros((2, *x.shape)), shapes)
     return lax.scan(add, zeros, jnp.arange(count, dtype=jnp.uint32) * size)[0]

@@ -1,4 +1,4 @@
-"""What can be read off a traced program: its size, and where its inputs go."""
+"""What can be read off a traced program: its size, its hazards and where its inputs go."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from jax.extend import core
 
 _STEPS = {"floor", "ceil", "round", "sign", "rem", "top_k"}
 _EQUALITIES = {"eq", "ne", "eq_to", "is_finite"}  # they change on no interval
+_LAPACK = {"cholesky", "triangular_solve", "lu", "qr", "geqrf", "svd", "eigh", "eig", "schur"}
 _INFINITY = -1
 
 
@@ -26,6 +27,20 @@ def largest_array(closed: Any) -> int:
     equations = _equations(closed.jaxpr)
     arrays = [var.aval for equation in equations for var in equation.outvars]
     return max((array.size * array.dtype.itemsize for array in arrays), default=1)
+
+
+def may_deadlock(closed: Any) -> bool:
+    """Whether vmap would batch a LAPACK call of a user's, where that can hang (see `lapack`)."""
+
+    def calls_lapack(jaxpr: Any) -> bool:
+        return any(
+            e.primitive.name in _LAPACK or any(map(calls_lapack, core.jaxprs_in_params(e.params)))
+            for e in jaxpr.eqns
+            if e.primitive.name != "custom_vmap_call"
+        )
+
+    affected = jax.default_backend() == "cpu" and jax.__version_info__ < (0, 12)
+    return affected and calls_lapack(closed.jaxpr)
 
 
 class Flow(NamedTuple):
