@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -15,8 +16,11 @@ from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import is_traced
 from jaxavg.core.spec import Spec
 from jaxavg.core.status import FitError, Status
+from jaxavg.core.threads import one_blas_thread
 from jaxavg.estimators.base import Estimator, run
 from jaxavg.estimators.custom import as_estimator
+
+_THREADED = 64  # columns from which BLAS would use its threads
 
 
 def fit(
@@ -62,10 +66,11 @@ def fit_arrays(
     names: Sequence[str] | None = None,
 ) -> Fit:
     """`fit` on checked shapes. Warnings call the columns by `names`."""
-    result = _compiled(estimator, spec, fingerprint(estimator), X, y, weight)
-    if is_traced(result.coef):
-        return result
-    status = Status(int(result.status))
+    with one_blas_thread() if spec.p >= _THREADED else nullcontext():
+        result = _compiled(estimator, spec, fingerprint(estimator), X, y, weight)
+        if is_traced(result.coef):
+            return result
+        status = Status(int(result.status))
     if status:
         check_values(X, y, weight)
         raise FitError(status.message)

@@ -78,6 +78,6 @@ def _nested(candidates: Candidates, price: Array) -> Fit:
     gains = problem.factor.z**2 @ ((models[1:] ^ models[:-1]).T * 1.0)
     f = isotonic(gains * candidates.valid[1:], jnp.diff(candidates.k))
     g = divide(f - price / 2, f, f > price / 2)  # the weight on each model and all larger ones
-    weights = -jnp.diff(g, prepend=1, append=0)
+    weights = jnp.diff(-g, prepend=-1, append=0)
     value = problem.factor.rss + gains @ (1 - g) ** 2 + price * (weights @ candidates.k)
     return candidates.average(weights, value / problem.n, candidates.valid)

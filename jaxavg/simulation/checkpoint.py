@@ -93,6 +93,8 @@ class Checkpoint:
         header, results = json.loads(str(stored["header"])), self.results
         if header["version"] > VERSION:
             raise ValueError(f"{path} is in format version {header['version']}. Upgrade jaxavg.")
+        if not stored["done"].any():
+            return None
         self._refuse(differences(header, self.header))
         if stored["done"].max() > self.engine.reps:
             raise ValueError(

@@ -16,6 +16,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
+from jaxavg.core.threads import one_blas_thread
 from jaxavg.simulation.chunks import chunk_keys, chunk_size, each
 from jaxavg.simulation.design import Design
 from jaxavg.simulation.tally import Tally, tally
@@ -159,7 +160,8 @@ class Engine:
         for first in range(0, len(batches), _WAVE):
             if first and len({shape_of(batch.dgps[0]) for batch in batches}) > _WAVE:
                 jax.clear_caches()
-            yield from self._run(batches[first : first + _WAVE], stop)
+            with one_blas_thread():
+                yield from self._run(batches[first : first + _WAVE], stop)
 
     def _run(self, batches: list[Batch], stop: int) -> Iterator[Chunk]:
         devices = jax.devices()

@@ -44,11 +44,12 @@ def normal_columns(
     size = width + constant
     if not rotate or n < size:
         return _normals(key, n, width), None
-    # Half a square of normals fills the triangle: its lower part, turned round, gives the rest.
-    half = jax.random.normal(key, (-(-size // 2), size))
-    above = jnp.triu(jnp.concatenate([half, half[::-1, ::-1][size % 2 :]]), 1)
+    above = ~np.tri(size, dtype=bool)
+    normals = jax.random.normal(key, (int(above.sum()),))
     diagonal = jnp.sqrt(chi_square(key, n - np.arange(size)))
-    return (above + np.eye(size) * diagonal)[:, int(constant) :], n
+    place = np.where(above, size + np.cumsum(above).reshape(above.shape), 0)
+    place += np.diag(1 + np.arange(size))
+    return jnp.concatenate([jnp.zeros(1), diagonal, normals])[place[:, int(constant) :]], n
 
 
 def _normals(key: Array, rows: int, columns: int) -> Array:

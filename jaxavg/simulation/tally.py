@@ -61,6 +61,9 @@ def tally(losses: Any, estimators: int) -> Array:
     d = jnp.where(ok, losses - centre[..., None], 0)
     powers = jnp.stack([ok * 1.0, d, d * d], axis=2)
     sums = jnp.einsum("ckiar,ckjbr->ijckab", powers[:, :, :, :estimators], powers)
+    # A column paired with itself must differ from itself by exactly nothing.
+    own = np.eye(estimators, losses.shape[2], dtype=bool)
+    sums = jnp.where(own, sums[np.minimum(np.add.outer(*[np.arange(3)] * 2), 2), 0], sums)
     count = sums[0, 0]
     a, b = sums[1, 0] / jnp.maximum(count, 1), sums[0, 1] / jnp.maximum(count, 1)
     means = centre[..., :estimators, None] + a, centre[..., None, :] + b
