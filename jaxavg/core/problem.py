@@ -46,6 +46,10 @@ class Problem(Traced):
         """The sum of the observation weights."""
         return self.n if self.weight is None else jnp.sum(self.weight)
 
+    @property
+    def _rotated(self) -> bool:
+        return self.known is not None and self.weight is None and len(self.y) < self.n
+
     def weigh(self, a: Array) -> Array:
         """Multiply each row of `a` by the root of its weight."""
         if self.weight is None:
@@ -76,6 +80,8 @@ class Problem(Traced):
 
     def mean(self, name: Literal["X", "y"]) -> Array:
         """The weighted mean over rows."""
+        if self._rotated:  # the first row is the constant's direction
+            return getattr(self, name)[0] / self.ones[0]
         # Summing differences from one row keeps the mean of a constant exact.
         row = 0 if self.weight is None else jnp.argmax(self.weight)
         shift = lax.stop_gradient(getattr(self, name)[row] / self.ones[row])
@@ -177,6 +183,8 @@ class Problem(Traced):
     @derived
     def finite(self) -> Array:
         """Whether the data are finite and the weights usable."""
+        if self.known is not None:  # a drawn y holds every column of X
+            return jnp.isfinite(self.y @ self.y)
         finite = jnp.all(jnp.isfinite(self.x_norm)) & jnp.isfinite(self.y @ self.y)
         if self.weight is None:
             return finite

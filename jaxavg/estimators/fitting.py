@@ -12,6 +12,7 @@ from jax import Array
 from jaxavg.core.fingerprint import fingerprint
 from jaxavg.core.fit import Fit
 from jaxavg.core.inputs import as_data, check_values
+from jaxavg.core.models import is_vast
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import is_traced
 from jaxavg.core.spec import Spec
@@ -66,7 +67,8 @@ def fit_arrays(
     names: Sequence[str] | None = None,
 ) -> Fit:
     """`fit` on checked shapes. Warnings call the columns by `names`."""
-    with one_blas_thread() if spec.p >= _THREADED else nullcontext():
+    large = spec.p >= _THREADED or is_vast(getattr(estimator, "models", None), spec)
+    with one_blas_thread() if large else nullcontext():
         result = _compiled(estimator, spec, fingerprint(estimator), X, y, weight)
         if is_traced(result.coef):
             return result

@@ -1,6 +1,5 @@
 """Drive the replications chunk by chunk, on every core and device, in bounded memory."""
 
-import heapq
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -187,7 +186,7 @@ class Engine:
         # Batches take turns, so that they compile side by side and advance together.
         pool, pending = ThreadPoolExecutor(threads), deque[Future]()
         try:
-            for task in heapq.merge(*map(tasks, batches), key=lambda task: task[2]):
+            for task in _in_turn(map(tasks, batches)):
                 pending.append(pool.submit(launch, *task))
                 if len(pending) > 4 * threads:
                     yield pending.popleft().result()()
@@ -211,6 +210,14 @@ class Engine:
         tallies = [Tally(*part) for part in moments.astype(float)]
         losses = np.concatenate(losses) if self.keep_draws else losses[0]
         return Chunk(cells, start, stop, tallies, status.max(axis=0), losses[: stop - start])
+
+
+def _in_turn(streams: Iterable[Iterator]) -> Iterator:
+    queue = deque(streams)
+    while queue:
+        if (item := next(stream := queue.popleft(), None)) is not None:
+            yield item
+            queue.append(stream)
 
 
 def _cores() -> int:

@@ -30,6 +30,7 @@ def gradient(route, reps):
 
     if reps > 10**6:  # these rows are for their memory
         return Race(ours, warm=False)
+    alone(dgp)  # compiled before it is timed
     return Race(ours, {"risk alone": lambda: float(alone(dgp))}, np.testing.assert_allclose)
 
 

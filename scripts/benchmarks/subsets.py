@@ -185,4 +185,4 @@ def stepwise(n, p):
 @row("Size limit: JMA, p = 16", kind="JMA", p=16)
 @row("Size limit: JMA, p = 16, n = 5,000", kind="JMA", p=16, n=5000)
 def limit(kind, p, n=200, **options):
-    return Race(ours(kind, *data(p, n), criterion, "all", **options))
+    return Race(ours(kind, *data(p, n), criterion, "all", **options), warm=False)
