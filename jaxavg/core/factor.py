@@ -4,7 +4,7 @@ A column that is a combination of earlier ones is *aliased*: it takes no row of 
 coefficient 0 and does not count in the rank.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,7 @@ class Factor(NamedTuple):
     def coef(self) -> Array:
         return self.inverse @ self.z
 
-    def leading(self, model: Array) -> "Factor":
+    def leading(self, model: Any) -> "Factor":
         """The factor of z on the columns of r in `model`, which must be the first ones."""
         rss = jnp.sum((self.z * ~model) ** 2)
         return Factor(

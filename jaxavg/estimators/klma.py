@@ -76,4 +76,5 @@ def _propose(family: Family, w: Array, data: tuple) -> Proposal:
     index, best, status = generate(columns, slopes, allowed, singles, twins, room)
     best = at_optimum(*quadratic(residuals[:, index], slopes[index], best > 0), best)
     step = jnp.zeros(len(w)).at[index].add(best) - w
-    return Proposal(slopes, step, *rows.judge(theta, step @ thetas), status)
+    reach, settled = rows.judge(theta, step @ thetas)
+    return Proposal(slopes, step, reach, settled, status)

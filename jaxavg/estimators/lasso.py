@@ -133,7 +133,7 @@ class Lasso(Penalised):
 
             def errors(rows: Problem) -> Array:
                 fitted = (path * scaled.shrink) @ (rows.X - train.x_mean).T
-                return (rows.y - train.y_mean - fitted) ** 2 @ rows.weight
+                return jnp.sum(rows.weigh((rows.y - train.y_mean - fitted).T) ** 2, axis=0)
 
             return replace(problem, weight=weight - training).sum_over_rows(errors), certified
 

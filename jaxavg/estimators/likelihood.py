@@ -30,18 +30,18 @@ class Rows(NamedTuple):
     weight: Array
     products: Array | None  # (n, pairs) of each row's entries, if that table is small
 
-    def index(self, theta: Array) -> Array:
+    def predictor(self, theta: Array) -> Array:
         """(n,) the linear predictor. In this order, vmap puts the long axis last."""
         return theta @ self.basis.T
 
     def value(self, family: Family, theta: Array) -> Array:
         """-2 log-likelihood."""
-        index = self.index(theta)
+        index = self.predictor(theta)
         return 2 * self.weight @ (family.cumulant(index) - self.y * index - family.base(self.y))
 
     def expand(self, family: Family, theta: Array) -> tuple[Array, Array]:
         """The gradient and Hessian of -log-likelihood, the latter damped at rounding level."""
-        mean = family.mean(self.index(theta))
+        mean = family.mean(self.predictor(theta))
         variance = self.weight * family.variance(mean)
         if self.products is None:
             hessian = (self.basis.T * variance) @ self.basis
@@ -54,8 +54,8 @@ class Rows(NamedTuple):
 
     def judge(self, theta: Array, step: Array) -> tuple[Array, Array]:
         """The step's `reach`, and whether it is so small that the next would be negligible."""
-        moves = jnp.abs(self.index(step))
-        relative = jnp.max(moves / (1 + jnp.abs(self.index(theta))))
+        moves = jnp.abs(self.predictor(step))
+        relative = jnp.max(moves / (1 + jnp.abs(self.predictor(theta))))
         return jnp.max(moves), relative <= eps() ** (1 / 3)
 
 
