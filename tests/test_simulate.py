@@ -40,6 +40,14 @@ def test_chi_squares_have_their_distribution():
     assert np.all(stats.kstest(stats.chi2.cdf(draws, df), "uniform").pvalue > 1e-3)
 
 
+@pytest.mark.parametrize("alpha", [0.01, 0.5, 1.5, 8])
+def test_the_tail_has_the_variance_of_every_omitted_regressor(alpha):
+    sample = ja.HansenDGP(n=3, alpha=alpha, r2=0.5, m=2).draw(jax.random.key(0))
+    assert_allclose(
+        sample.population.omitted, 2 * alpha * special.zeta(2 * alpha + 1, 3), rtol=1e-12
+    )
+
+
 @ja.dgp
 class RawHansen:
     """Hansen's design, row by row, with the tail drawn on its own."""

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax import Array
-from jax.scipy.special import zeta
 
 from jaxavg.core.linalg import poison
 from jaxavg.core.pytree import require_count, require_scalar
@@ -50,7 +49,7 @@ class HansenDGP(Gaussian):
         valid = (self.alpha > 0) & (self.r2 >= 0) & (self.r2 < 1)
         scale = jnp.sqrt(2 * self.alpha * self.r2 / (1 - self.r2)) * poison(valid)
         theta = scale * jnp.exp(-(self.alpha + 0.5) * np.log(np.arange(1, self.width + 1)))
-        return theta, scale * jnp.sqrt(zeta(2 * self.alpha + 1, self.width + 1.0)) * self.tail
+        return theta, scale * jnp.sqrt(_zeta(2 * self.alpha + 1, self.width + 1)) * self.tail
 
     def _error_scale(self, X: Array) -> Any:
         return X[:, 0] if self.heteroskedastic else 1.0
@@ -99,6 +98,16 @@ class HansenDGP(Gaussian):
             return np.where(k < n, (k + (n - k) * omitted) / n, np.inf)
         inflation = 1 + (k - 1) / np.maximum(n - k - 1, 1)
         return np.where((k < n - 1) | (k == 1), (1 + omitted) * (1 + 1 / n) * inflation - 1, np.inf)
+
+
+def _zeta(s: Any, first: int) -> Array:
+    """The sum of j^-s over j >= first, by Euler-Maclaurin. jax 0.12.2's has no derivative."""
+    q = first + 64.0
+    bends = (
+        s / (12 * q) * (1 - (s + 1) * (s + 2) / (60 * q**2) * (1 - (s + 3) * (s + 4) / (42 * q**2)))
+    )
+    rest = jnp.exp(-s * np.log(q)) * (q / (s - 1) + 0.5 + bends)
+    return jnp.sum(jnp.exp(-s * np.log(np.arange(first, q)))) + rest
 
 
 def _index(sample: Sample, theta: Array) -> Array:
