@@ -10,14 +10,17 @@ import numpy as np
 
 from jaxavg.core.pytree import is_traced
 
+_COPIED = 12_800  # from this many numbers, JAX would wake a thread to copy them
 _LARGE = 2**20
 
 
 def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
     """An array that JAX takes on CPU without a copy: in row order, and aligned to 64 bytes."""
-    gc.collect(0)  # or JAX would still hold the one that it took last
-    memory = np.empty(math.prod(shape) + 8)
-    return memory[-memory.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
+    size = math.prod(shape)
+    if size >= _LARGE:
+        gc.collect(0)  # or JAX would still hold the one that it took last
+    memory = np.empty(size + 8)
+    return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
 def as_real(name: str, values: Any) -> Any:
@@ -29,9 +32,9 @@ def as_real(name: str, values: Any) -> Any:
         array = jnp.asarray(values) if on_device else np.asarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
-        if on_device or array.size < _LARGE or _is_ready(array):
+        if on_device or array.size < _COPIED or _is_ready(array):
             return array.astype(float, copy=False)
-        # NumPy copies into huge pages, in half the time that JAX would take.
+        # NumPy copies in this thread and into huge pages, in half the time that JAX would take.
         copy = aligned_empty(array.shape)
         copy[...] = array
         return copy

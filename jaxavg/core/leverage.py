@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxavg.core.batching import when
 from jaxavg.core.factor import rank_tolerance
 from jaxavg.core.linalg import divide, eps
 from jaxavg.core.problem import Problem
@@ -31,14 +32,18 @@ def loo_residuals(problem: Problem, inverse: Array, chain: Any, z: Array) -> Arr
     basis, effects = problem.Xc @ inverse, z[:, None] * chain.T
     residuals = problem.yc[:, None] - basis @ effects
     slack = 1 - leverage(problem, inverse, chain)
-    regular = slack > least_slack()
-    loo = residuals * divide(1, slack, regular)
+    loo = residuals * divide(1, slack, slack > least_slack())
     if problem.known is not None or problem.spec.p == 0:  # Gaussian rows never have leverage 1
         return loo
-    # Without a row of leverage 1 the columns obey X v = 0, and the last one involved is aliased.
-    v = basis @ inverse.T
-    size = jnp.abs(lax.stop_gradient(v)) * jnp.sqrt(lax.stop_gradient(problem.squares))
-    involved = size > rank_tolerance() * jnp.max(size, axis=1, keepdims=True)
-    columns = np.arange(problem.spec.p)
-    last = columns == jnp.max(jnp.where(involved, columns, -1), axis=1, keepdims=True)
-    return jnp.where(regular, loo, divide(1, v, last) @ (inverse @ effects))
+
+    def refitted() -> Array:
+        # Without such a row the columns obey X v = 0, and the last one involved is aliased.
+        v = basis @ inverse.T
+        size = jnp.abs(lax.stop_gradient(v)) * jnp.sqrt(lax.stop_gradient(problem.squares))
+        involved = size > rank_tolerance() * jnp.max(size, axis=1, keepdims=True)
+        columns = np.arange(problem.spec.p)
+        last = columns == jnp.max(jnp.where(involved, columns, -1), axis=1, keepdims=True)
+        return jnp.where(slack > least_slack(), loo, divide(1, v, last) @ (inverse @ effects))
+
+    # Leverage grows along the chain, so a row that ever has leverage 1 has it in the last model.
+    return when(jnp.min(slack[:, -1]) <= 2 * least_slack(), refitted, loo)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxavg.core.batching import batch_last, looped
+from jaxavg.core.batching import batch_last, looped, unless_batched
 
 _SMALL = 16  # up to this order, a batch is quicker by elimination than by a LAPACK call each
 
@@ -54,11 +54,23 @@ def _tangent_jvp(primals: tuple, tangents: tuple) -> tuple:
     return tangent(*primals), tangents[0]
 
 
+def _inner_products_alone(A: Array) -> Array:
+    if len(A) <= 1024 and A.shape[1] <= 48:  # pieces this small wake no threads
+        return reduce(jnp.add, (part.T @ part for part in jnp.array_split(A, len(A) // 128 + 1)))
+    columns = lax.optimization_barrier(A.T)  # XLA's best kernel needs the transpose written out
+    return columns @ columns.T
+
+
+@jax.custom_jvp
 def inner_products(A: Array) -> Array:
-    """A'A. XLA gives a product beyond 128 x 32 to its threads, which are slow to wake."""
-    small = 128 < len(A) <= 1024 and A.shape[1] <= 32
-    parts = jnp.array_split(A, -(-len(A) // 128) if small else 1)
-    return reduce(jnp.add, (part.T @ part for part in parts))
+    """A'A."""
+    return unless_batched(_inner_products_alone, lambda A: A.T @ A)(A)
+
+
+@inner_products.defjvp
+def _inner_products_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    change = primals[0].T @ tangents[0]
+    return inner_products(*primals), change + change.T
 
 
 def _lower(A: Array) -> Array:

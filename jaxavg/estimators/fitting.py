@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,9 +19,11 @@ from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import is_traced
 from jaxavg.core.spec import Spec
 from jaxavg.core.status import FitError, Status
-from jaxavg.core.threads import one_blas_thread
+from jaxavg.core.threads import in_callers_thread, may_use_callers_thread, one_blas_thread
 from jaxavg.estimators.base import Estimator, run
 from jaxavg.estimators.custom import as_estimator
+
+_BRIEF = 2**16  # numbers in X, at most, for which waking a thread is a noticeable cost
 
 
 def fit(
@@ -66,11 +69,16 @@ def fit_arrays(
     names: Sequence[str] | None = None,
 ) -> Fit:
     """`fit` on checked shapes. Warnings call the columns by `names`."""
-    with one_blas_thread() if estimator.wakes_blas(spec) else nullcontext():
-        result = _compiled(estimator, spec, fingerprint(estimator), X, y, weight)
-        if is_traced(result.coef):
-            return result
-        status = Status(np.asarray(result.status).item())
+    code, threaded = fingerprint(estimator), estimator.wakes_blas(spec)
+    # Ctrl-C cannot reach a program in the caller's thread, so only a brief one runs there.
+    brief = X.size <= _BRIEF and not (threaded or code) and may_use_callers_thread()
+    with one_blas_thread() if threaded else nullcontext():
+        result = _compiled(estimator, spec, code, brief, X, y, weight)
+        if not brief:
+            if is_traced(result.coef):
+                return result
+            result.status.block_until_ready()  # unlike NumPy's wait, this one heeds Ctrl-C
+    status = Status(np.asarray(result.status).item())
     if status:
         check_values(X, y, weight)
         raise FitError(status.message)
@@ -79,9 +87,10 @@ def fit_arrays(
     return result
 
 
-@partial(jax.jit, static_argnums=(1, 2))
+@partial(jax.jit, static_argnames=("spec", "code", "brief"))
 @full_precision()
 def _compiled(
-    estimator: Estimator, spec: Spec, code: str, X: Array, y: Array, weight: Array | None
+    estimator: Estimator, spec: Spec, code: str, brief: bool, X: Array, y: Array, weight: Any
 ) -> Fit:
-    return run(estimator, Problem.from_rows(spec, X, y, weight))
+    fit = run(estimator, Problem.from_rows(spec, X, y, weight))
+    return replace(fit, status=in_callers_thread(fit.status)) if brief else fit

@@ -1,0 +1,89 @@
+"""How `fit` runs its program: small ones in the caller's thread, and long ones open to Ctrl-C."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+import reference as ref
+from numpy.testing import assert_allclose
+
+import jaxavg as ja
+
+PRELUDE = """
+import os, signal, threading, jax, numpy as np, jaxavg as ja
+X = np.random.default_rng(0).normal(size=(200, 8))
+y = X[:, 0] + np.sin(np.arange(200))
+"""
+
+
+def output(code, **env):
+    command, env = [sys.executable, "-c", PRELUDE + code], {**os.environ, **env}
+    return subprocess.check_output(command, env=env, text=True, timeout=120).strip()
+
+
+def test_a_users_program_gains_no_callback_from_a_fit_on_constants():
+    X, y = ref.random_data(0)
+    expected = ja.fit(ja.OLS(), X, y)
+
+    def program(t):
+        fit = ja.fit(ja.OLS(), X, y)
+        return t * fit.coef * fit.ok
+
+    assert "callback" not in str(jax.make_jaxpr(program)(1.0))
+    assert_allclose(jax.export.export(jax.jit(program))(1.0).call(1.0), expected.coef)
+
+
+def test_a_small_fit_reaches_the_compilation_cache(tmp_path):
+    output(
+        "ja.fit(ja.OLS(), X, y)",
+        JAX_PLATFORMS="cpu",
+        JAX_COMPILATION_CACHE_DIR=str(tmp_path),
+        JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+    )
+    assert list(tmp_path.glob("jit__compiled*"))
+
+
+def test_a_small_fit_takes_rows_that_are_spread_over_devices():
+    code = """
+rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "rows"), jax.P("rows"))
+spread, plain = (ja.fit(ja.MMA("nested"), *data) for data in (jax.device_put((X, y), rows), (X, y)))
+print(np.abs(np.subtract(spread.coef, plain.coef)).max())
+"""
+    assert float(output(code, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")) < 1e-12
+
+
+def test_ctrl_c_stops_the_wait_for_a_long_fit():
+    code = """
+def endless_if_positive(X, y):
+    return jax.lax.while_loop(lambda b: b[0] > 0, lambda b: b / b[0], y @ X)
+
+ja.fit(endless_if_positive, X, -y)
+threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    ja.fit(endless_if_positive, X, y)
+except KeyboardInterrupt:
+    print("interrupted", flush=True)
+    os._exit(0)
+"""
+    assert output(code, JAX_PLATFORMS="cpu") == "interrupted"
+
+
+@pytest.mark.parametrize(("n", "p"), [(128, 3), (1000, 14), (1100, 12), (90, 50)])
+def test_every_form_of_the_gram_product_gives_least_squares(n, p):
+    rng = np.random.default_rng(n)
+    X, y, dX = rng.normal(size=(n, p)), rng.normal(size=n), rng.normal(size=(n, p))
+
+    def exact(X):
+        return np.linalg.lstsq(np.column_stack([np.ones(n), X]), y)[0][1:]
+
+    def coef(X):
+        return ja.fit(ja.OLS(), X, y).coef
+
+    assert_allclose(coef(X), exact(X), atol=1e-12)
+    assert_allclose(jax.vmap(coef)(np.stack([X, dX])), [exact(X), exact(dX)], atol=1e-12)
+    slope = (exact(X + 1e-6 * dX) - exact(X - 1e-6 * dX)) / 2e-6
+    assert_allclose(jax.jvp(coef, (X,), (dX,))[1], slope, atol=1e-7)
