@@ -58,6 +58,27 @@ def test_elastic_net_matches_sklearn(n, p, l1_ratio):
     assert_same(path.coef[::11] * X.std(axis=0), coef.T)
 
 
+@pytest.mark.parametrize("noise", [1.0, 0.03, 1e-4, 0.0])
+def test_paths_to_a_support_of_most_columns(noise):
+    """They go through G's inverse, unless a column is too close to a sum of others."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 70))
+    X[:, 5], X[:, 9] = 3.0, X[:, :2].mean(axis=1) + noise * X[:, 9]
+    y = X @ rng.normal(size=70) + rng.normal(size=150)
+    path = ja.fit(BIC, X, y).path
+    assert path.df[-1] > 60
+    assert_optimal(path, X, y)
+
+
+def test_paths_to_a_large_support_under_vmap_and_with_a_ridge():
+    X, y = ref.random_data(0, 150, 70)
+    ratios, Z = np.array([1.0, 0.5]), (X - X.mean(axis=0)) / X.std(axis=0)
+    paths = jax.vmap(lambda r: ja.fit(ja.Lasso(tune="bic", l1_ratio=r), X, y).path)(ratios)
+    for r, lams, coef in zip(ratios, np.array(paths.lam), paths.coef, strict=True):
+        expected = enet_path(Z, y - y.mean(), l1_ratio=r, alphas=lams, tol=1e-14, max_iter=10**5)[1]
+        assert_same(coef * X.std(axis=0), expected.T)
+
+
 def test_ridge():
     X, y = ref.random_data(0)
     Z = (X - X.mean(axis=0)) / X.std(axis=0)

@@ -74,7 +74,8 @@ class Scaled(NamedTuple):
         if p == 0:
             return jnp.zeros((len(lams), 0)), jnp.ones(len(lams), bool)
         n = problem.n if isinstance(problem.n, int) else rows
-        path, certified = lasso_path(self.loss, penalty, lams, given and p > max(32, n // 2))
+        lead_in, invert = given and p > max(32, n // 2), p < n and len(lams) >= 10
+        path, certified = lasso_path(self.loss, penalty, lams, lead_in, invert)
         if given and p <= rows:
             # Least squares comes from the factor: G has half the digits that the rank rule needs.
             X, y = lax.stop_gradient((problem.Xc, problem.yc))

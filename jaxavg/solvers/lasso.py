@@ -16,7 +16,7 @@ from jaxavg.core.batching import when
 from jaxavg.core.criteria import tie_tolerance
 from jaxavg.core.linalg import eps
 from jaxavg.solvers.backend import load_jaxopt
-from jaxavg.solvers.supports import damping, leading, solve_on
+from jaxavg.solvers.supports import damping, leading, solve_on, with_inverse
 
 _BOLD = 8  # steps at one lam that may change many columns at once, before single ones take over
 _RIVALS = 24  # columns in a sweep of coordinate descent
@@ -53,7 +53,13 @@ class _State(NamedTuple):
 
 
 def follow(
-    G: Array, c: Array, size: Array, penalty: Penalty, lams: Array, start: Array
+    G: Array,
+    c: Array,
+    size: Array,
+    penalty: Penalty,
+    lams: Array,
+    start: Array,
+    invert: bool = False,
 ) -> tuple[Array, Array]:
     """Minimise b'Gb / 2 - c'b + penalty at each of `lams` (g,), from the solution `start`.
 
@@ -66,7 +72,8 @@ def follow(
     signs = jnp.sign(jnp.where((start == 0) & wanted & ~twins, slope, start))
     zero, path = jnp.int32(0), jnp.zeros((len(c), len(lams)))
     state = _State(zero, zero, start, signs, start, jnp.array(damping(len(c))), path)
-    step = partial(_step, G, c, size, penalty, lams, twins)
+    pair = with_inverse(G, jnp.all(penalty.l2 == 0)) if invert else None
+    step = partial(_step, G, pair, c, size, penalty, lams, twins)
     state = lax.while_loop(lambda s: (s.done < len(lams)) & (s.tries < limit), step, state)
     return state.path.T, state.done
 
@@ -92,7 +99,14 @@ def _propose(G: Array, gradient: Array, signs: Array) -> Array:
 
 
 def _step(
-    G: Array, c: Array, size: Array, penalty: Penalty, lams: Array, twins: Array, state: _State
+    G: Array,
+    pair: Any,
+    c: Array,
+    size: Array,
+    penalty: Penalty,
+    lams: Array,
+    twins: Array,
+    state: _State,
 ) -> _State:
     """One exact solve.
 
@@ -112,7 +126,7 @@ def _step(
 
     # `move` leads to the solution on this support, and `drift` is its change as lam falls.
     sides = jnp.stack([descent, price])
-    (move, drift), pivot = solve_on(G, lam * penalty.l2 + state.damping, signs != 0, sides)
+    (move, drift), pivot = solve_on(G, lam * penalty.l2 + state.damping, signs != 0, sides, pair)
     broken, dependent = ~jnp.isfinite(jnp.sum(move)), bold & ~(pivot > eps() ** 0.5)
     move = jnp.where(broken, 0, move)
 
