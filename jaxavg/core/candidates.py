@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxavg.core.criteria import deviance
-from jaxavg.core.derived import Traced, derived
+from jaxavg.core.derived import Traced, derived, shared
 from jaxavg.core.factor import Factor, factorise
 from jaxavg.core.fit import Fit
 from jaxavg.core.leverage import leverage, loo_residuals
-from jaxavg.core.linalg import eps, poison
+from jaxavg.core.linalg import eps, poison, stored
 from jaxavg.core.models import Models, model_matrix
 from jaxavg.core.problem import Problem
 from jaxavg.core.status import Status, failure, first_failure
@@ -73,7 +73,7 @@ class Candidates(Traced, ABC):
     @derived
     def deviance(self) -> Array:
         """(m,) -2 log-likelihood, up to a constant."""
-        return deviance(self.rss, self.n)
+        return stored(deviance(self.rss, self.n))
 
     @derived
     def fittable(self) -> Array:
@@ -107,7 +107,8 @@ class Nested(Candidates):
 
     @derived
     def k(self) -> Array:
-        return self.models * 1.0 @ self.problem.factor.active + self.problem.spec.intercept
+        columns = self.models * 1.0 @ self.problem.factor.active
+        return jnp.asarray(columns + self.problem.spec.intercept)
 
     @property
     def lost(self) -> Array:
@@ -132,7 +133,7 @@ class Nested(Candidates):
 
     def coef(self, weights: Array) -> Array:
         factor = self.problem.factor
-        return factor.inverse @ (factor.z * (weights @ (self.models * 1.0)))
+        return factor.inverse @ stored(factor.z * stored(weights @ (self.models * 1.0)))
 
 
 class Listed(Candidates):
@@ -188,6 +189,7 @@ class Listed(Candidates):
         return weights @ self.coefs
 
 
+@shared
 def fit_candidates(problem: Problem, models: Models) -> Candidates:
     """Fit the candidates that `models` names."""
     if models == "all":

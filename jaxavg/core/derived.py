@@ -30,3 +30,17 @@ def derived(method: Callable[[Any], T]) -> cached_property[T]:
             return method(self)
 
     return cached_property(compute)
+
+
+def shared(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
+    """The same for a function of an owner and a hashable key. XLA misses some repeated work."""
+
+    @wraps(function)
+    def compute(owner: Traced, key: Any) -> T:
+        known = vars(owner).setdefault(function.__name__, {})
+        if key not in known:
+            with core.set_current_trace(owner._trace):
+                known[key] = function(owner, key)
+        return known[key]
+
+    return compute

@@ -26,7 +26,7 @@ class Factor(NamedTuple):
 
     r: Array  # (p, p) upper triangle with a zero row for each aliased column
     inverse: Array  # (p, p), zero in the rows and columns of aliased columns
-    active: Array  # (p,) the columns that are not aliased
+    active: Any  # (p,) the columns that are not aliased
     z: Array  # (p,)
     rss: Array  # () of the model with every column
 

@@ -38,6 +38,11 @@ def divide(a: Any, b: Any, where: Any) -> Array:
     return jnp.where(where, a / jnp.where(where, b, 1), 0)
 
 
+def stored(x: Array) -> Array:
+    """`x`, computed once. On CPU, XLA would repeat it inside each use, and may not vectorise it."""
+    return lax.optimization_barrier(x) if jax.default_backend() == "cpu" else x
+
+
 def poison(ok: Any) -> Array:
     """1, or NaN where not `ok`. Multiplying by it spoils derivatives too, unlike `where`."""
     return jnp.where(ok, 1.0, np.nan)
@@ -57,7 +62,7 @@ def _tangent_jvp(primals: tuple, tangents: tuple) -> tuple:
 def _inner_products_alone(A: Array) -> Array:
     if len(A) <= 1024 and A.shape[1] <= 48:  # pieces this small wake no threads
         return reduce(jnp.add, (part.T @ part for part in jnp.array_split(A, len(A) // 128 + 1)))
-    columns = lax.optimization_barrier(A.T)  # XLA's best kernel needs the transpose written out
+    columns = stored(A.T)  # XLA's best kernel needs the transpose written out
     return columns @ columns.T
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxavg.core.derived import Traced, derived
@@ -212,4 +213,4 @@ def drawn_factor(X: Array, y: Array, intercept: bool) -> Factor:
     """Read the factor off rotated rows in which [1, X] is a triangle of full rank."""
     first, p = int(intercept), X.shape[1]
     r, z, rest = X[first : first + p], y[first : first + p], y[first + p :]
-    return Factor(r, invert_upper(r), jnp.ones(p, bool), z, rest @ rest)
+    return Factor(r, invert_upper(r), np.ones(p, bool), z, rest @ rest)

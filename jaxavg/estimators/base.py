@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxavg.core.family import FAMILIES
 from jaxavg.core.fit import Fit
-from jaxavg.core.linalg import divide, eps, poison
+from jaxavg.core.linalg import divide, eps, poison, stored
 from jaxavg.core.models import Models, freeze, is_vast
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import parameters, static
@@ -116,7 +116,7 @@ def run(estimator: Estimator, problem: Problem) -> Fit:
         failure(~jnp.isfinite(jnp.sum(fit.coef)), Status.BAD_RESULT),
     )
     spoil = poison(status == 0)
-    coef = fit.coef * spoil
+    coef = stored(fit.coef * spoil)
     if fit.intercept is None:
         intercept = problem.y_mean - problem.x_mean @ coef
     else:

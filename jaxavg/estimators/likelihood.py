@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxavg.core.candidates import Candidates, Listed, fit_candidates
-from jaxavg.core.derived import derived
+from jaxavg.core.derived import derived, shared
 from jaxavg.core.family import FAMILIES, Family
 from jaxavg.core.fit import Fit
 from jaxavg.core.linalg import eps, restrict, solve_psd
@@ -154,6 +154,7 @@ class Likelihood(Listed):
         return replace(fit, intercept=intercept, separated=separated, status=status)
 
 
+@shared
 def candidates_of(problem: Problem, models: Models) -> Candidates:
     """Fit the candidates that `models` names, in the problem's family."""
     spec = problem.spec

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxavg.core.candidates import Candidates, fit_candidates
 from jaxavg.core.fit import Fit
-from jaxavg.core.linalg import divide
+from jaxavg.core.linalg import divide, stored
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import parameters, require_choice, require_scalar
 from jaxavg.core.status import first_failure, unless_nonnegative
@@ -78,7 +78,8 @@ def _nested(candidates: Candidates, price: Array) -> Fit:
     problem, models = candidates.problem, candidates.models
     gains = problem.factor.z**2 @ ((models[1:] ^ models[:-1]).T * 1.0)
     f = isotonic(gains * candidates.valid[1:], jnp.diff(candidates.k))
-    g = divide(f - price / 2, f, f > price / 2)  # the weight on each model and all larger ones
+    # g is the weight on each model and all larger ones.
+    g = stored(divide(f - price / 2, f, f > price / 2))
     weights = jnp.diff(-g, prepend=-1, append=0)
     value = problem.factor.rss + gains @ (1 - g) ** 2 + price * (weights @ candidates.k)
     return candidates.average(weights, value / problem.n, candidates.valid)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxavg.core.criteria import INFORMATION, information
 from jaxavg.core.family import FAMILIES
 from jaxavg.core.fit import Fit
+from jaxavg.core.linalg import stored
 from jaxavg.core.models import check_limit, is_vast
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import parameters, require_choice
@@ -49,5 +50,5 @@ class Smoothed(OverModels):
         scores = information(self.criterion, candidates.deviance, candidates.k, problem.n)
         scores = jnp.where(candidates.valid, scores, np.inf)
         best = jnp.min(scores)
-        odds = jnp.exp((best - scores) / 2)
+        odds = stored(jnp.exp((best - scores) / 2))
         return candidates.average(odds / jnp.sum(odds), best, best < np.inf)

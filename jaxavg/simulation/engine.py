@@ -1,5 +1,6 @@
 """Drive the replications chunk by chunk, on every core and device, in bounded memory."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +21,7 @@ from jaxavg.simulation.tally import Tally
 from jaxavg.simulation.tracing import largest_array, may_deadlock
 
 _STEPS = 8
+_TALLY_BYTES = 400  # for each loss: the tally holds several copies of those from every step
 _WAVE = 16  # programs loaded at once: each takes up to 1,000 of Linux's 65,530 memory maps
 _BATCH_CELLS = 64  # more would crowd replications out of a chunk, and share little more work
 
@@ -143,17 +145,17 @@ class Engine:
 
     def _layout(self, batch: Batch, mesh: Mesh) -> Layout:
         traced = replicate.trace(self.design, batch.dgps[0], jax.random.key(self.seed))
-        footprint, cells = largest_array(traced.jaxpr) * len(batch.cells), len(batch.cells)
+        table, cells = traced.out_info[0].shape, len(batch.cells)
+        footprint = max(largest_array(traced.jaxpr), _TALLY_BYTES * math.prod(table)) * cells
         size = min(self.chunk or 0, self.reps) or chunk_size(footprint, self.reps)
         # On CPU each call gets fresh pages, which can cost as much as the work done in them once.
         steps = _STEPS if _is_one_cpu(mesh) and not self.chunk and size > 1 else 1
-        table = traced.out_info[0].shape
         axes, looped = batch.stacked[1], may_deadlock(traced.jaxpr)
         return Layout(mesh, size, steps, cells, table, axes, looped, self.keep_draws)
 
     def _fetch(self, cells: list[int], start: int, stop: int, result: tuple) -> Chunk:
-        moments, status, losses = map(np.asarray, result)
-        tallies = [Tally(*part) for part in moments.astype(float)]
+        centres, sums, status, losses = map(np.asarray, result)
+        tallies = list(map(Tally.from_sums, centres, sums))
         losses = np.concatenate(losses) if self.keep_draws else losses[0]
         return Chunk(cells, start, stop, tallies, status.max(axis=0), losses[: stop - start])
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxavg.core.factor import triangle
-from jaxavg.core.linalg import full_precision
+from jaxavg.core.linalg import full_precision, stored
 from jaxavg.simulation.sample import Sample
 
 # The columns come from a replication's key itself, and the rest from keys with these folded in.
@@ -46,7 +46,7 @@ def normal_columns(
     if not rotate or n < size:
         return _normals(key, n, width), None
     above = ~np.tri(size, dtype=bool)
-    normals = jax.random.normal(key, (int(above.sum()),))
+    normals = stored(jax.random.normal(key, (int(above.sum()),)))
     diagonal = jnp.sqrt(chi_square(key, n - np.arange(size)))
     place = np.where(above, size + np.cumsum(above).reshape(above.shape), 0)
     place += np.diag(1 + np.arange(size))

@@ -13,13 +13,14 @@ from jax.sharding import PartitionSpec as P
 from jaxavg.core.linalg import full_precision
 from jaxavg.simulation.chunks import chunk_keys, each
 from jaxavg.simulation.design import Design
-from jaxavg.simulation.tally import tally
+from jaxavg.simulation.tally import power_sums
 
 HEAD = 8  # replications whose losses every chunk reports
 
 # Each core has its own chunk, so splitting single operations over cores only adds waiting.
+# Making one kernel of a small loop takes a fifth of the compile time, and gains nothing on a batch.
 _CPU_OPTIONS = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting",
     "xla_cpu_prefer_vector_width": 512,
 }
 
@@ -43,7 +44,7 @@ class Layout(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=0, compiler_options=_CPU_OPTIONS)
-def kernel(layout: Layout, *arguments: Any) -> tuple[Array, Array, Array]:
+def kernel(layout: Layout, *arguments: Any) -> tuple[Array, ...]:
     """A chunk of replications of every cell in a batch, shared out over the devices."""
     mesh, size, steps, cells, table, axes, looped, keep_draws = layout
     estimators = len(arguments[0].estimators)
@@ -75,9 +76,9 @@ def kernel(layout: Layout, *arguments: Any) -> tuple[Array, Array, Array]:
         losses, worst = lax.fori_loop(0, needed if steps > 1 else 1, step, empty)
         losses = losses.reshape(-1, cells, *table)
         with full_precision():
-            moments = tally(losses, estimators)
+            centre, sums = power_sums(losses, estimators)
         shown = losses[: None if keep_draws else HEAD, ..., :estimators]
-        return lax.all_gather((moments, worst, shown), "reps")
+        return lax.all_gather((centre, sums, worst, shown), "reps")
 
     return jax.shard_map(on_device, mesh=mesh, in_specs=P(), out_specs=P(), check_vma=False)(
         *arguments

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxavg.simulation.engine import Chunk
 from jaxavg.simulation.kernel import HEAD
-from jaxavg.simulation.tally import Tally, tally
+from jaxavg.simulation.tally import Tally, power_sums
 
 MAX_DRAWS = 2**28  # two gigabytes
 
@@ -55,4 +55,5 @@ class Results:
         estimators, columns = self.moments.shape[-2:]
         # The losses of single candidates are not kept, so their tally has to start again.
         self.done[cell] = reps if columns == estimators else 0
-        self.moments[:, [cell]] = tally(self.draws[: self.done[cell], [cell]], estimators)
+        sums = power_sums(self.draws[: self.done[cell], [cell]], estimators)
+        self.moments[:, [cell]] = Tally.from_sums(*sums)

@@ -22,6 +22,24 @@ class Tally(NamedTuple):
     bb: Any
     ab: Any
 
+    @classmethod
+    def from_sums(cls, centre: Any, sums: Any) -> "Tally":
+        """From what `power_sums` returns."""
+        centre, sums = np.asarray(centre, float), np.asarray(sums, float)
+        # A column paired with itself must differ from itself by exactly nothing.
+        own = np.eye(sums.shape[-2], sums.shape[-1], dtype=bool)
+        sums = np.where(own, sums[np.minimum(np.add.outer(range(3), range(3)), 2), 0], sums)
+        count = sums[0, 0]
+        a, b = sums[1, 0] / np.maximum(count, 1), sums[0, 1] / np.maximum(count, 1)
+        return cls(
+            count,
+            centre[..., : len(own), None] + a,
+            centre[..., None, :] + b,
+            sums[2, 0] - count * a * a,
+            sums[0, 2] - count * b * b,
+            sums[1, 1] - count * a * b,
+        )
+
     def merge(self, other: "Tally") -> "Tally":
         """The tally of both sets of replications (Chan, Golub and LeVeque's update)."""
         count = self.count + other.count
@@ -55,8 +73,11 @@ class Tally(NamedTuple):
         return ratio, self.difference(ratio)[1] / np.abs(divisor)
 
 
-def tally(losses: Any, estimators: int) -> Array:
-    """The stacked `Tally` of losses (replications, cells, metrics, columns). NaN is left out."""
+def power_sums(losses: Any, estimators: int) -> tuple[Array, Array]:
+    """A centre for each column of losses (replications, cells, metrics, columns), and sums.
+
+    Entry (i, j) of the sums adds up a^i b^j about the centres, where neither a nor b is NaN.
+    """
     losses = jnp.moveaxis(losses, 0, -1)
     ok = jnp.isfinite(losses)
     centre = jnp.sum(jnp.where(ok, losses, 0), -1) / jnp.maximum(jnp.sum(ok * 1.0, -1), 1)
@@ -65,12 +86,5 @@ def tally(losses: Any, estimators: int) -> Array:
     # A GPU shares out the blocks of a product among its cores, but not one long sum.
     blocks = 1 if losses.shape[-1] % _BLOCK else losses.shape[-1] // _BLOCK
     powers = powers.reshape(*powers.shape[:-1], blocks, -1)
-    sums = jnp.einsum("ckiaqr,ckjbqr->qijckab", powers[:, :, :, :estimators], powers).sum(axis=0)
-    # A column paired with itself must differ from itself by exactly nothing.
-    own = np.eye(estimators, losses.shape[2], dtype=bool)
-    sums = jnp.where(own, sums[np.minimum(np.add.outer(*[np.arange(3)] * 2), 2), 0], sums)
-    count = sums[0, 0]
-    a, b = sums[1, 0] / jnp.maximum(count, 1), sums[0, 1] / jnp.maximum(count, 1)
-    means = centre[..., :estimators, None] + a, centre[..., None, :] + b
-    products = sums[2, 0] - count * a * a, sums[0, 2] - count * b * b, sums[1, 1] - count * a * b
-    return jnp.stack([count, *means, *products])
+    sums = jnp.einsum("ckiaqr,ckjbqr->qijckab", powers[:, :, :, :estimators], powers)
+    return centre, sums.sum(axis=0)
