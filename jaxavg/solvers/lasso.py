@@ -19,6 +19,7 @@ from jaxavg.solvers.backend import load_jaxopt
 from jaxavg.solvers.supports import damping, leading, solve_on, with_inverse
 
 _BOLD = 8  # steps at one lam that may change many columns at once, before single ones take over
+_WINDOW = 16  # values of the grid that one solve is tried on, where there are many columns
 _RIVALS = 24  # columns in a sweep of coordinate descent
 
 
@@ -141,14 +142,17 @@ def _step(
 
     # Carry the solution down the grid, as far as it is certified.
     slope, turn = c - G @ b, G @ drift
+    first, width = _window(len(G), len(lams), state.done)
+    near = lax.dynamic_slice_in_dim(lams, first, width)
     ahead, slopes = (
-        x[:, None] + (lam - lams) * dx[:, None] for x, dx in [(b, drift), (slope, -turn)]
+        x[:, None] + (lam - near) * dx[:, None] for x, dx in [(b, drift), (slope, -turn)]
     )
-    excess = Penalty(*(part[:, None] for part in penalty)).excess(lams, ahead, slopes)
-    rows = np.arange(len(lams), dtype=np.int32)
+    excess = Penalty(*(part[:, None] for part in penalty)).excess(near, ahead, slopes)
+    rows = first + np.arange(width, dtype=np.int32)
     pending = rows >= state.done
     fails = ~(jnp.all(excess <= slack, axis=0) & settled)
-    done = jnp.min(jnp.where(pending & fails, rows, len(lams)))
+    done = jnp.min(jnp.where(pending & fails, rows, first + width))
+    ahead = jnp.where(pending, ahead, lax.dynamic_slice_in_dim(state.path, first, width, 1))
     advanced = done > state.done
     safe = jnp.where(advanced, b + (lam - lams[done - 1]) * drift, state.safe)
 
@@ -175,8 +179,15 @@ def _step(
         safe,
         # Rounding can leave the Gram matrix of dependent columns slightly indefinite.
         jnp.where(broken & ~bold, 16, 1) * state.damping,
-        jnp.where(pending, ahead, state.path),
+        lax.dynamic_update_slice_in_dim(state.path, ahead, first, 1),
     )
+
+
+def _window(p: int, g: int, done: Array) -> tuple[Any, int]:
+    """The start and width of the part of the grid to check. With few columns it is all of it."""
+    if p <= 2 * _WINDOW or g <= _WINDOW:
+        return 0, g
+    return jnp.minimum(done, g - _WINDOW), _WINDOW
 
 
 def _first(wanted: Array, excess: Array, signed: Array, slack: Array) -> Array:

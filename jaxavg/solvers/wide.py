@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxavg.core.linalg import tiny
 from jaxavg.solvers.lasso import Penalty, follow, tolerance
 
-_STRIDE = 8  # values of the grid that one working set is tried on
+_STRIDE = 12  # values of the grid that one working set is tried on
 _ROOMY = 0.2  # a working set stays while the support fills no more than this share of it
 _PATIENCE = 100  # working sets to try at one lam
 
