@@ -62,9 +62,9 @@ def once(run: Callable[[], Any]) -> Timed:
 
 
 def typical(run: Callable[[], Any]) -> Timed:
-    """The median of as many runs as start within a second."""
-    deadline, runs = time.perf_counter() + 1, []
-    while not runs or time.perf_counter() < deadline:
+    """The median of the runs that start within a second, or of three if they start within five."""
+    start, runs = time.perf_counter(), []
+    while not runs or time.perf_counter() - start < (1 if len(runs) >= 3 else 5):
         seconds, answer = once(run)
         runs.append(seconds)
     return Timed(statistics.median(runs), answer)
