@@ -33,7 +33,7 @@ def derived(method: Callable[[Any], T]) -> cached_property[T]:
 
 
 def shared(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
-    """The same for a function of an owner and a hashable key. XLA misses some repeated work."""
+    """`derived`, for a function of an owner and a hashable key. XLA would repeat the work."""
 
     @wraps(function)
     def compute(owner: Traced, key: Any) -> T:

@@ -213,4 +213,5 @@ def drawn_factor(X: Array, y: Array, intercept: bool) -> Factor:
     """Read the factor off rotated rows in which [1, X] is a triangle of full rank."""
     first, p = int(intercept), X.shape[1]
     r, z, rest = X[first : first + p], y[first : first + p], y[first + p :]
-    return Factor(r, invert_upper(r), np.ones(p, bool), z, rest @ rest)
+    active = np.ones(p, bool)  # in NumPy, so that the models' ranks compile as constants
+    return Factor(r, invert_upper(r), active, z, rest @ rest)

@@ -85,13 +85,9 @@ def _on_smaller_side(
     The forces solve a system in the inverse's block for those others, which is the smaller one.
     """
     flip = jnp.isfinite(pair[1, 0, 0]) & (2 * jnp.sum(support) > len(support))
-
-    def times_inverse(rows: Array) -> Array:
-        return jnp.stack([pair[1] @ row for row in rows])
-
-    whole = lax.cond(flip, lambda: times_inverse(sides * support), lambda: sides)
+    whole = lax.cond(flip, lambda: sides * support @ pair[1], lambda: sides)
     x, pivot = _gathered(pair, flip * 1, ridge * ~flip, support ^ flip, whole)
-    return lax.cond(flip, lambda: (whole - times_inverse(x)) * support, lambda: x), pivot
+    return lax.cond(flip, lambda: (whole - x @ pair[1]) * support, lambda: x), pivot
 
 
 def _gathered(
