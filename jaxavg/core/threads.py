@@ -9,6 +9,7 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 from threadpoolctl import ThreadpoolController
 
+SPLIT_OVER_CORES = "cpu-parallel-task-assigner"  # XLA's pass that shares out single operations
 _UNTRANSFORMED = get_opaque_trace_state()
 
 

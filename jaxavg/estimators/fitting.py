@@ -19,11 +19,16 @@ from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import is_traced
 from jaxavg.core.spec import Spec
 from jaxavg.core.status import FitError, Status
-from jaxavg.core.threads import in_callers_thread, may_use_callers_thread, one_blas_thread
+from jaxavg.core.threads import (
+    SPLIT_OVER_CORES,
+    in_callers_thread,
+    may_use_callers_thread,
+    one_blas_thread,
+)
 from jaxavg.estimators.base import Estimator, run
 from jaxavg.estimators.custom import as_estimator
 
-_BRIEF = 2**16  # numbers in X, at most, for which waking a thread is a noticeable cost
+_BRIEF = 2**17  # numbers in X, at most, for which waking a thread is a noticeable cost
 
 
 def fit(
@@ -71,10 +76,11 @@ def fit_arrays(
     """`fit` on checked shapes. Warnings call the columns by `names`."""
     code, threaded = fingerprint(estimator), estimator.wakes_blas(spec)
     # Ctrl-C cannot reach a program in the caller's thread, so only a brief one runs there.
-    brief = X.size <= _BRIEF and not (threaded or code) and may_use_callers_thread()
-    with one_blas_thread() if threaded else nullcontext():
-        result = _compiled(estimator, spec, code, brief, X, y, weight)
-        if not brief:
+    if X.size <= _BRIEF and not (threaded or code) and may_use_callers_thread():
+        result = _brief(estimator, spec, X, y, weight)
+    else:
+        with one_blas_thread() if threaded else nullcontext():
+            result = _compiled(estimator, spec, code, X, y, weight)
             if is_traced(result.coef):
                 return result
             result.status.block_until_ready()  # unlike NumPy's wait, this one heeds Ctrl-C
@@ -87,10 +93,15 @@ def fit_arrays(
     return result
 
 
-@partial(jax.jit, static_argnames=("spec", "code", "brief"))
+@partial(jax.jit, static_argnums=(1, 2))
 @full_precision()
 def _compiled(
-    estimator: Estimator, spec: Spec, code: str, brief: bool, X: Array, y: Array, weight: Any
+    estimator: Estimator, spec: Spec, code: str, X: Array, y: Array, weight: Array | None
 ) -> Fit:
-    fit = run(estimator, Problem.from_rows(spec, X, y, weight))
-    return replace(fit, status=in_callers_thread(fit.status)) if brief else fit
+    return run(estimator, Problem.from_rows(spec, X, y, weight))
+
+
+@partial(jax.jit, static_argnums=1, compiler_options={"xla_disable_hlo_passes": SPLIT_OVER_CORES})
+def _brief(estimator: Estimator, spec: Spec, *data: Any) -> Fit:
+    fit = _compiled(estimator, spec, "", *data)
+    return replace(fit, status=in_callers_thread(fit.status))

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 from jaxavg.core.linalg import full_precision
+from jaxavg.core.threads import SPLIT_OVER_CORES
 from jaxavg.simulation.chunks import chunk_keys, each
 from jaxavg.simulation.design import Design
 from jaxavg.simulation.tally import power_sums
@@ -20,7 +21,7 @@ HEAD = 8  # replications whose losses every chunk reports
 # Each core has its own chunk, so splitting single operations over cores only adds waiting.
 # Making one kernel of a small loop takes a fifth of the compile time, and gains nothing on a batch.
 _CPU_OPTIONS = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting",
+    "xla_disable_hlo_passes": f"{SPLIT_OVER_CORES},small-while-loop-hoisting",
     "xla_cpu_prefer_vector_width": 512,
 }
 
