@@ -72,7 +72,7 @@ except KeyboardInterrupt:
     assert output(code, JAX_PLATFORMS="cpu") == "interrupted"
 
 
-@pytest.mark.parametrize(("n", "p"), [(128, 3), (1000, 14), (1100, 12), (90, 50)])
+@pytest.mark.parametrize(("n", "p"), [(128, 3), (1000, 14), (1100, 12), (90, 50), (12000, 44)])
 def test_every_form_of_the_gram_product_gives_least_squares(n, p):
     rng = np.random.default_rng(n)
     X, y, dX = rng.normal(size=(n, p)), rng.normal(size=n), rng.normal(size=(n, p))

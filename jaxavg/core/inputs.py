@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxavg.core.pytree import is_traced
 
-_COPIED = 12_800  # from this many numbers, JAX would wake a thread to copy them
+_COPIED = 12_800  # JAX copies fewer numbers than this in the caller's thread
 _LARGE = 2**20
 
 
@@ -23,6 +23,15 @@ def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
     return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
+def aligned(array: Any) -> Any:
+    """`array`, or a copy in floats if JAX would otherwise wake a thread to make one."""
+    if not isinstance(array, np.ndarray) or array.size < _COPIED or _is_ready(array):
+        return array
+    copy = aligned_empty(array.shape)
+    copy[...] = array
+    return copy
+
+
 def as_real(name: str, values: Any) -> Any:
     """`values` as floats: a JAX array if it is one or is traced, and a NumPy array otherwise."""
     if isinstance(values, np.ma.MaskedArray):
@@ -32,12 +41,9 @@ def as_real(name: str, values: Any) -> Any:
         array = jnp.asarray(values) if on_device else np.asarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
-        if on_device or array.size < _COPIED or _is_ready(array):
+        if on_device or array.size < _LARGE:
             return array.astype(float, copy=False)
-        # NumPy copies in this thread and into huge pages, in half the time that JAX would take.
-        copy = aligned_empty(array.shape)
-        copy[...] = array
-        return copy
+        return aligned(array)  # NumPy copies into huge pages, in half the time that JAX would take
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} must be a dense array of real numbers ({error}). For text, factors or "

@@ -62,8 +62,8 @@ def _tangent_jvp(primals: tuple, tangents: tuple) -> tuple:
 def _inner_products_alone(A: Array) -> Array:
     if len(A) <= 1024 and A.shape[1] <= 48:  # pieces this small wake no threads
         return reduce(jnp.add, (part.T @ part for part in jnp.array_split(A, len(A) // 128 + 1)))
-    # XLA's best kernel needs the transpose written out, which is not worth a huge copy.
-    columns = stored(A.T) if A.size <= 2**23 else A.T
+    # XLA's best kernel needs the transpose written out. A narrow or huge A does not repay that.
+    columns = stored(A.T) if A.shape[1] >= 40 and A.size <= 2**23 else A.T
     return columns @ columns.T
 
 

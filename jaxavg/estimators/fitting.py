@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxavg.core.fingerprint import fingerprint
 from jaxavg.core.fit import Fit
-from jaxavg.core.inputs import as_data, check_values
+from jaxavg.core.inputs import aligned, as_data, check_values
 from jaxavg.core.linalg import full_precision
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import is_traced
@@ -77,7 +77,7 @@ def fit_arrays(
     code, threaded = fingerprint(estimator), estimator.wakes_blas(spec)
     # Ctrl-C cannot reach a program in the caller's thread, so only a brief one runs there.
     if X.size <= _BRIEF and not (threaded or code) and may_use_callers_thread():
-        result = _brief(estimator, spec, X, y, weight)
+        result = _brief(estimator, spec, aligned(X), y, weight)
     else:
         with one_blas_thread() if threaded else nullcontext():
             result = _compiled(estimator, spec, code, X, y, weight)
