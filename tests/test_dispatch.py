@@ -1,13 +1,10 @@
 """How `fit` runs its program: small ones in the caller's thread, and long ones open to Ctrl-C."""
 
-import os
-import subprocess
-import sys
-
 import jax
 import numpy as np
 import pytest
 import reference as ref
+from fresh import python
 from numpy.testing import assert_allclose
 
 import jaxavg as ja
@@ -17,11 +14,6 @@ import os, signal, threading, jax, numpy as np, jaxavg as ja
 X = np.random.default_rng(0).normal(size=(200, 8))
 y = X[:, 0] + np.sin(np.arange(200))
 """
-
-
-def output(code, **env):
-    command, env = [sys.executable, "-c", PRELUDE + code], {**os.environ, **env}
-    return subprocess.check_output(command, env=env, text=True, timeout=120).strip()
 
 
 def test_a_users_program_gains_no_callback_from_a_fit_on_constants():
@@ -37,8 +29,8 @@ def test_a_users_program_gains_no_callback_from_a_fit_on_constants():
 
 
 def test_a_small_fit_reaches_the_compilation_cache(tmp_path):
-    output(
-        "ja.fit(ja.OLS(), X, y)",
+    python(
+        PRELUDE + "ja.fit(ja.OLS(), X, y)",
         JAX_PLATFORMS="cpu",
         JAX_COMPILATION_CACHE_DIR=str(tmp_path),
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
@@ -52,7 +44,8 @@ rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "rows"), jax.P("rows")
 spread, plain = (ja.fit(ja.MMA("nested"), *data) for data in (jax.device_put((X, y), rows), (X, y)))
 print(np.abs(np.subtract(spread.coef, plain.coef)).max())
 """
-    assert float(output(code, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")) < 1e-12
+    (gap,) = python(PRELUDE + code, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
+    assert float(gap) < 1e-12
 
 
 def test_ctrl_c_stops_the_wait_for_a_long_fit():
@@ -69,7 +62,7 @@ except KeyboardInterrupt:
     print("interrupted", flush=True)
     os._exit(0)
 """
-    assert output(code, JAX_PLATFORMS="cpu") == "interrupted"
+    assert python(PRELUDE + code, JAX_PLATFORMS="cpu") == ["interrupted"]
 
 
 @pytest.mark.parametrize(("n", "p"), [(128, 3), (1000, 14), (1100, 12), (90, 50), (12000, 44)])

@@ -1,14 +1,11 @@
 """`fit` under jit, vmap, grad and jacfwd, and what importing the package does."""
 
-import os
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
+from fresh import python
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxavg as ja
@@ -94,14 +91,6 @@ def test_a_rebound_variable_reaches_a_users_function():
     check()
     columns = [2]
     check()
-
-
-def python(code, **env):
-    command = [sys.executable, "-W", "error", "-c", code]
-    env = {**os.environ, "XLA_FLAGS": "", **env}
-    return subprocess.run(
-        command, env=env, stdout=subprocess.PIPE, text=True, check=True
-    ).stdout.split()
 
 
 def test_jax_multiplies_small_batched_matrices_correctly():
