@@ -43,13 +43,6 @@ def looped(f: Callable) -> Callable:
     return wraps(f)(lambda *args: (loop if jax.default_backend() == "cpu" else f)(*args))
 
 
-def unless_batched(single: Callable, f: Callable) -> Callable:
-    """`f` of one array, for which `single` stands in on CPU outside vmap."""
-    wrapped = custom_vmap(single)
-    wrapped.def_vmap(lambda size, batched, a: (jax.vmap(f)(a), True))
-    return wrapped if jax.default_backend() == "cpu" else f
-
-
 def batch_last(f: Callable, single: Callable) -> Callable:
     """`single`, but on CPU vmap calls `f` once, with all batches on a last axis that vectorises.
 

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxavg.core.batching import looped, when
-from jaxavg.core.linalg import cholesky, divide, eps, invert_upper, restrict
+from jaxavg.core.linalg import cholesky, diagonal, divide, eps, invert_upper, restrict
+
+Total = Callable[[Callable], Array]  # adds up a function of X and y over their rows
 
 _BLOCK = 2048  # rows per QR call: they stay in cache
 
@@ -49,22 +51,39 @@ def rank_tolerance() -> float:
 
 def factorise(X: Array, y: Array) -> Factor:
     """Factor X (n, p) and project y (n,) on it, as accurately as a QR solve."""
-    return complete(*triangle(X), lambda f: f(X, y))
+    r, inverse = triangle(X)
+    z, rss = _refine(inverse, y @ X @ inverse, lambda f: f(X, y))
+    return Factor(r, inverse, diagonal(r) != 0, z, rss)
 
 
-def complete(r: Array, inverse: Array, total: Callable[[Callable], Array]) -> Factor:
-    """The factor with this triangle. `total` adds up a function of X and y over their rows."""
-    z = total(lambda X, y: y @ X) @ inverse
+def from_sums(r: Array, inverse: Array, cross: Array, tss: Array, total: Total) -> Factor:
+    """The factor with this triangle, from y'X and y'y. It reads the rows only if it must."""
+    z = cross @ inverse
+    rss = tss - z @ z
+    # Rounding grows with collinearity, and again as the fit nears an exact one.
+    growth = jnp.max(_inflation(jnp.sum(r**2, axis=0), inverse), initial=1)
+    accurate = growth * tss < eps() ** -0.2 * rss
+    z, rss = when(~accurate, lambda: _refine(inverse, z, total), (z, rss))
+    return Factor(r, inverse, diagonal(r) != 0, z, rss)
+
+
+def _refine(inverse: Array, z: Array, total: Total) -> tuple[Array, Array]:
+    """`z` and `rss`, from the residuals."""
     coef = inverse @ z
     # One correction takes the semi-normal equations to the accuracy of the triangle. It also
     # makes up for the rounding in `coef`, so the residuals take it apart from z.
     correction = total(lambda X, y: (y - X @ coef) @ X) @ inverse
     rss = total(lambda X, y: jnp.sum((y - X @ coef - X @ (inverse @ correction)) ** 2))
-    return Factor(r, inverse, jnp.diagonal(r) != 0, z + correction, rss)
+    return z + correction, rss
+
+
+def _inflation(squares: Array, inverse: Array) -> Array:
+    """(p,) variance inflation factors. Cholesky's error is the rounding unit times the largest."""
+    return squares * jnp.sum(inverse**2, axis=1)
 
 
 def _invert(r: Array) -> Array:
-    active = jnp.diagonal(r) != 0
+    active = diagonal(r) != 0
     return invert_upper(restrict(r, active)) * active
 
 
@@ -78,12 +97,10 @@ def triangle(
     if X.shape[1] == 0:
         return jnp.zeros((0, 0)), jnp.zeros((0, 0))
     gram = lax.stop_gradient(X.T @ X if gram is None else gram)
-    squares = jnp.diagonal(gram)
+    squares = diagonal(gram)
     r = cholesky(restrict(gram, squares > 0)) * (squares > 0)
     inverse = _invert(r)
-    # Cholesky's error is the rounding unit times the largest variance inflation factor.
-    inflation = squares * jnp.sum(inverse**2, axis=1)
-    accurate = jnp.all(inflation < eps() ** -0.3)
+    accurate = jnp.all(_inflation(squares, inverse) < eps() ** -0.3)
 
     def by_qr() -> tuple[Array, Array]:
         r = _orthogonalise(_compress(lax.stop_gradient(remake() if remake else X)))

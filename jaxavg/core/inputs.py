@@ -34,6 +34,8 @@ def aligned(array: Any) -> Any:
 
 def as_real(name: str, values: Any) -> Any:
     """`values` as floats: a JAX array if it is one or is traced, and a NumPy array otherwise."""
+    if type(values) is np.ndarray and values.dtype == float and values.size < _LARGE:
+        return values
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
     try:

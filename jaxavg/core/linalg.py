@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import reduce
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxavg.core.batching import batch_last, looped, unless_batched
+from jaxavg.core.batching import batch_last, looped
 
 _SMALL = 16  # up to this order, a batch is quicker by elimination than by a LAPACK call each
 
@@ -59,24 +58,9 @@ def _tangent_jvp(primals: tuple, tangents: tuple) -> tuple:
     return tangent(*primals), tangents[0]
 
 
-def _inner_products_alone(A: Array) -> Array:
-    if len(A) <= 1024 and A.shape[1] <= 48:  # pieces this small wake no threads
-        return reduce(jnp.add, (part.T @ part for part in jnp.array_split(A, len(A) // 128 + 1)))
-    # XLA's best kernel needs the transpose written out. A narrow or huge A does not repay that.
-    columns = stored(A.T) if A.shape[1] >= 40 and A.size <= 2**23 else A.T
-    return columns @ columns.T
-
-
-@jax.custom_jvp
-def inner_products(A: Array) -> Array:
-    """A'A."""
-    return unless_batched(_inner_products_alone, lambda A: A.T @ A)(A)
-
-
-@inner_products.defjvp
-def _inner_products_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    change = primals[0].T @ tangents[0]
-    return inner_products(*primals), change + change.T
+def diagonal(A: Array) -> Array:
+    """`jnp.diagonal`, without the gather, which XLA cannot fuse."""
+    return A.ravel()[:: len(A) + 1]
 
 
 def _lower(A: Array) -> Array:

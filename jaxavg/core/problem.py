@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxavg.core.derived import Traced, derived
-from jaxavg.core.factor import Factor, complete, triangle
-from jaxavg.core.linalg import divide, eps, inner_products, invert_upper, tangent, tiny
+from jaxavg.core.factor import Factor, from_sums, triangle
+from jaxavg.core.linalg import divide, eps, invert_upper, tangent, tiny
 from jaxavg.core.spec import Spec
+from jaxavg.core.sums import OnePass, Sums
 
 T = TypeVar("T")
 
@@ -59,12 +60,12 @@ class Problem(Traced):
         root = jnp.sqrt(jnp.where(used, self.weight, 1)) * used
         return a * root.reshape(-1, *[1] * (a.ndim - 1))
 
-    def sum_over_rows(self, f: Callable[["Problem"], T]) -> T:
+    def sum_over_rows(self, f: Callable[["Problem"], T], size: int | None = None) -> T:
         """f(self), for an f that adds up over rows. Many rows go in blocks, so X is not copied."""
-        blocks = min(self.X.size // _BLOCK, _BLOCKS, len(self.X) // 2)
+        size = size or max(_BLOCK // max(1, self.spec.p), len(self.X) // _BLOCKS, 2)
+        blocks, rest = divmod(len(self.X), size)
         if blocks < 2:
             return f(self)
-        size, rest = divmod(len(self.X), blocks)
 
         def add(i: Array, total: T) -> T:
             return jax.tree.map(jnp.add, total, f(self._block(rest + i * size, size)))
@@ -95,13 +96,18 @@ class Problem(Traced):
         return shift + (self.sum_over_rows(total) if name == "X" else total(self)) / self.total
 
     @derived
+    def _sums(self) -> Sums | OnePass:
+        needs_gram = self.known is None and self.spec.p <= len(self.X)
+        return OnePass(self) if needs_gram else Sums(self)
+
+    @property
     def x_mean(self) -> Array:
         """(p,) what centring takes from each column: 0 without an intercept."""
-        return self.mean("X") if self.spec.intercept else jnp.zeros(self.spec.p)
+        return self._sums.means[0]
 
-    @derived
+    @property
     def y_mean(self) -> Array:
-        return self.mean("y") if self.spec.intercept else jnp.zeros(())
+        return self._sums.means[1]
 
     @derived
     def centred(self) -> Array:
@@ -111,23 +117,17 @@ class Problem(Traced):
         )
 
     @derived
-    def _gram(self) -> Array:
-        return self.sum_over_rows(lambda rows: inner_products(rows.centred))
-
-    @derived
-    def _squares(self) -> Array:
-        if self.known is None and self.spec.p <= len(self.X):  # then `_gram` is needed anyway
-            return jnp.diagonal(self._gram)
-        return self.sum_over_rows(lambda rows: jnp.sum(rows.centred**2, axis=0))
-
-    @derived
     def x_norm(self) -> Array:
         """(p,) the norm of each column before centring, which sets its rounding error."""
-        return jnp.sqrt(lax.stop_gradient(self._squares + self.total * self.x_mean**2))
+        return jnp.sqrt(lax.stop_gradient(self._sums.squares + self.total * self.x_mean**2))
+
+    @derived
+    def y_norm(self) -> Array:
+        return jnp.sqrt(lax.stop_gradient(self.tss + self.total * self.y_mean**2))
 
     @derived
     def _varies(self) -> Array:
-        return self._squares > (8 * eps() * self.x_norm) ** 2
+        return self._sums.squares > (8 * eps() * self.x_norm) ** 2
 
     @derived
     def Xc(self) -> Array:
@@ -137,12 +137,12 @@ class Problem(Traced):
     @derived
     def gram(self) -> Array:
         """Xc'Xc."""
-        return jnp.where(self._varies[:, None] & self._varies, self._gram, 0)
+        return jnp.where(self._varies[:, None] & self._varies, self._sums.gram, 0)
 
     @derived
     def squares(self) -> Array:
         """(p,) its diagonal."""
-        return jnp.where(self._varies, self._squares, 0)
+        return jnp.where(self._varies, self._sums.squares, 0)
 
     @derived
     def yc(self) -> Array:
@@ -150,12 +150,29 @@ class Problem(Traced):
         return self.weigh(self.y - self.ones * self.y_mean)
 
     @derived
+    def cross(self) -> Array:
+        """(p,) yc'Xc."""
+        return jnp.where(self._varies, self._sums.cross, 0)
+
+    @property
+    def tss(self) -> Array:
+        """yc'yc."""
+        return self._sums.tss
+
+    @derived
     def factor(self) -> Factor:
         """The factor of `Xc` and `yc`."""
         if self.known is not None:
             return self.known
-        r, inverse = triangle(self.Xc, self.gram, lambda: self._block(0, len(self.y)).Xc)
-        return complete(r, inverse, lambda f: self.sum_over_rows(lambda rows: f(rows.Xc, rows.yc)))
+
+        def anew() -> Problem:  # for a branch, so that Xc takes no memory unless it is taken
+            return self._block(0, len(self.y))
+
+        def total(f: Callable) -> Array:
+            return anew().sum_over_rows(lambda rows: f(rows.Xc, rows.yc))
+
+        r, inverse = triangle(self.Xc, self.gram, lambda: anew().Xc)
+        return from_sums(r, inverse, self.cross, self.tss, total)
 
     @derived
     def residuals(self) -> Array:
@@ -170,7 +187,7 @@ class Problem(Traced):
     @derived
     def floor(self) -> Array:
         """The RSS that rounding alone can leave. A model at or below it fits exactly."""
-        size = jnp.linalg.norm(lax.stop_gradient(self.weigh(self.y)))
+        size = self.y_norm
         if self.known is None:  # y may be a small difference of large columns
             size += jnp.abs(lax.stop_gradient(self.factor.coef)) @ self.x_norm
         return (8 * eps() * size) ** 2 + tiny()
@@ -185,8 +202,8 @@ class Problem(Traced):
     def finite(self) -> Array:
         """Whether the data are finite and the weights usable."""
         if self.known is not None:  # a drawn y holds every column of X
-            return jnp.isfinite(self.y @ self.y)
-        finite = jnp.all(jnp.isfinite(self.x_norm)) & jnp.isfinite(self.y @ self.y)
+            return jnp.isfinite(self.y_norm)
+        finite = jnp.all(jnp.isfinite(self.x_norm)) & jnp.isfinite(self.y_norm)
         if self.weight is None:
             return finite
         return finite & jnp.all(self.weight >= 0) & (self.total > 0) & jnp.isfinite(self.total)
@@ -203,9 +220,7 @@ class _Block(Problem):
     whole: Any = None
 
     total = _of_whole("total")
-    x_mean = _of_whole("x_mean")
-    y_mean = _of_whole("y_mean")
-    _squares = _of_whole("_squares")
+    _sums = _of_whole("_sums")
     factor = _of_whole("factor")
 
 

@@ -151,9 +151,12 @@ def _shares(problem: Problem, fitted: Array) -> tuple[Array, Array]:
     def squares(a: Array) -> Array:
         return jnp.sum(problem.weigh(a) ** 2)
 
-    level = problem.ones * problem.mean("y")
-    tss, rss = squares(problem.y - level), squares(problem.y - fitted)
-    noise = (8 * eps()) ** 2 * squares(problem.y)
+    if problem.spec.intercept:
+        level, tss = problem.ones * problem.y_mean, problem.tss
+    else:
+        level = problem.ones * problem.mean("y")
+        tss = squares(problem.y - level)
+    rss, noise = squares(problem.y - fitted), (8 * eps() * problem.y_norm) ** 2
     varies = tss > noise
     exact = ~varies & (rss <= noise)
     return divide(tss - rss, tss, varies) + exact, divide(

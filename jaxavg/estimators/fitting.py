@@ -84,10 +84,9 @@ def fit_arrays(
             if is_traced(result.coef):
                 return result
             result.status.block_until_ready()  # unlike NumPy's wait, this one heeds Ctrl-C
-    status = Status(np.asarray(result.status).item())
-    if status:
+    if status := np.asarray(result.status).item():
         check_values(X, y, weight)
-        raise FitError(status.message)
+        raise FitError(Status(status).message)
     for remark in estimator.remarks(result, names):
         warnings.warn(remark, stacklevel=3)
     return result

@@ -39,14 +39,13 @@ class Scaled(NamedTuple):
 
     @classmethod
     def build(cls, problem: Problem, standardize: bool, allowed: Any = True) -> "Scaled":
-        y, total, spec = problem.yc, problem.total, problem.spec
-        tall = spec.p <= working_width(len(y))
+        total, spec = problem.total, problem.spec
+        tall = spec.p <= working_width(len(problem.y))
         gram = problem.gram if tall else None
         squares = problem.squares
         # The units of b are a free choice, and so need no derivative.
         shrink = lax.stop_gradient(divide(1, _root(squares / total), allowed & (squares > 0)))
-        c = problem.sum_over_rows(lambda rows: rows.yc @ rows.centred) * shrink / total
-        size = _root(y @ y / total)
+        c, size = problem.cross * shrink / total, _root(problem.tss / total)
         loss: Loss
         if gram is None:
             loss = Wide(problem.centred, shrink / total**0.5, c, size)

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxavg.core.batching import when
 from jaxavg.core.criteria import tie_tolerance
-from jaxavg.core.linalg import inner_products
+from jaxavg.core.products import inner_products
 from jaxavg.core.status import Status, failure, first_failure
 from jaxavg.solvers.simplex import gap_tolerance, polish, solve_simplex
 
@@ -49,8 +49,8 @@ def quadratic(
     if origin is None:
         squares = jnp.sum(lax.stop_gradient(residuals) ** 2, axis=0)
         origin = residuals[:, jnp.argmin(jnp.where(allowed, squares, np.inf))]
-    spread = residuals - origin[:, None]
-    return inner_products(spread), origin @ spread + costs / 2
+    _, c, Q = inner_products(origin, residuals - origin[:, None])
+    return Q, c + costs / 2
 
 
 def generate(
