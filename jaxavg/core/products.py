@@ -23,7 +23,9 @@ def inner_products(*parts: Array) -> tuple[Array, ...]:
 
 def quick_rows(columns: int) -> int | None:
     """The rows to take at a time on CPU: they stay in cache, and if narrow they wake no thread."""
-    return max(2**18 // columns**2, 8 * columns) if jax.default_backend() == "cpu" else None
+    return (
+        max(2**18 // columns**2, min(8 * columns, 2000)) if jax.default_backend() == "cpu" else None
+    )
 
 
 def _pairs(items: Sequence) -> Iterator[tuple]:
@@ -34,11 +36,19 @@ def _apart(*parts: Array) -> tuple[Array, ...]:
     return tuple(a.T @ b for a, b in _pairs(parts))
 
 
+def _gram(columns: Array) -> Array:
+    """XLA has no symmetric product, so a large one goes in blocks, and half are mirrored."""
+    count = min(max(len(columns) // 100, 1), 4)
+    panels = [stored(panel) for panel in jnp.array_split(columns, count)]
+    upper = {(i, j): stored(panels[i] @ panels[j].T) for i, j in _pairs(range(count))}
+    blocks = {(j, i): block.T for (i, j), block in upper.items()} | upper
+    return jnp.block([[blocks[i, j] for j in range(count)] for i in range(count)])
+
+
 @custom_vmap
 def _together(*parts: Array) -> tuple[Array, ...]:
     """As blocks of one product. XLA's best kernel needs the transpose written out."""
-    columns = stored(jnp.vstack([part.T for part in parts]))
-    products = columns @ columns.T
+    products = _gram(jnp.vstack([part.T for part in parts]))
     starts = np.cumsum([0, *(np.prod(part.shape[1:], dtype=int) for part in parts)])
     spans = [slice(*ends) for ends in pairwise(starts)]
     return tuple(

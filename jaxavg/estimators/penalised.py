@@ -73,8 +73,8 @@ class Scaled(NamedTuple):
         if p == 0:
             return jnp.zeros((len(lams), 0)), jnp.ones(len(lams), bool)
         n = problem.n if isinstance(problem.n, int) else rows
-        lead_in, invert = given and p > max(32, n // 2), p < n and len(lams) >= 10
-        path, certified = lasso_path(self.loss, penalty, lams, lead_in, invert)
+        lead_in = given and p > max(32, n // 2)
+        path, certified = lasso_path(self.loss, penalty, lams, lead_in)
         if given and p <= rows:
             # Least squares comes from the factor: G has half the digits that the rank rule needs.
             X, y = lax.stop_gradient((problem.Xc, problem.yc))

@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.batching import when
+from jaxavg.core.batching import looped, when
 from jaxavg.core.criteria import tie_tolerance
 from jaxavg.core.linalg import eps
 from jaxavg.solvers.backend import load_jaxopt
-from jaxavg.solvers.supports import damping, leading, solve_on, with_inverse
+from jaxavg.solvers.supports import LARGE, damping, leading
+from jaxavg.solvers.swept import Swept, solve_near, unswept
 
 _BOLD = 8  # steps at one lam that may change many columns at once, before single ones take over
 _WINDOW = 16  # values of the grid that one solve is tried on, where there are many columns
@@ -51,30 +52,32 @@ class _State(NamedTuple):
     safe: Array  # the last certified b, whose columns are independent
     damping: Array
     path: Array  # (p, g): long rows are quicker
+    swept: Swept | None
 
 
 def follow(
-    G: Array,
-    c: Array,
-    size: Array,
-    penalty: Penalty,
-    lams: Array,
-    start: Array,
-    invert: bool = False,
+    G: Array, c: Array, size: Array, penalty: Penalty, lams: Array, start: Array
 ) -> tuple[Array, Array]:
     """Minimise b'Gb / 2 - c'b + penalty at each of `lams` (g,), from the solution `start`.
 
     Returns the coefficients (g, p), and how many leading rows of them are certified.
     """
+    # A large G stays in cache if a batch takes its paths one after another.
+    return (looped(_follow) if len(G) > LARGE else _follow)(G, c, size, penalty, lams, start)
+
+
+def _follow(
+    G: Array, c: Array, size: Array, penalty: Penalty, lams: Array, start: Array
+) -> tuple[Array, Array]:
     finite = jnp.isfinite(size + jnp.sum(c + penalty.l1 + penalty.l2) + jnp.sum(lams))
     limit = jnp.where(finite, 10 * len(c) + 50, 0)
     twins, slope = _twins(G, penalty), c - G @ start
     wanted = penalty.excess(lams[0], start, slope) > tolerance(size, start)
     signs = jnp.sign(jnp.where((start == 0) & wanted & ~twins, slope, start))
     zero, path = jnp.int32(0), jnp.zeros((len(c), len(lams)))
-    state = _State(zero, zero, start, signs, start, jnp.array(damping(len(c))), path)
-    pair = with_inverse(G, jnp.all(penalty.l2 == 0)) if invert else None
-    step = partial(_step, G, pair, c, size, penalty, lams, twins)
+    swept = unswept(G, jnp.all(penalty.l2 == 0))
+    state = _State(zero, zero, start, signs, start, jnp.array(damping(len(c))), path, swept)
+    step = partial(_step, G, c, size, penalty, lams, twins)
     state = lax.while_loop(lambda s: (s.done < len(lams)) & (s.tries < limit), step, state)
     return state.path.T, state.done
 
@@ -100,14 +103,7 @@ def _propose(G: Array, gradient: Array, signs: Array) -> Array:
 
 
 def _step(
-    G: Array,
-    pair: Any,
-    c: Array,
-    size: Array,
-    penalty: Penalty,
-    lams: Array,
-    twins: Array,
-    state: _State,
+    G: Array, c: Array, size: Array, penalty: Penalty, lams: Array, twins: Array, state: _State
 ) -> _State:
     """One exact solve.
 
@@ -126,8 +122,9 @@ def _step(
     signs = jnp.where(needless & signed, 0, signs)
 
     # `move` leads to the solution on this support, and `drift` is its change as lam falls.
-    sides = jnp.stack([descent, price])
-    (move, drift), pivot = solve_on(G, lam * penalty.l2 + state.damping, signs != 0, sides, pair)
+    sides, ridge = jnp.stack([descent, price]), lam * penalty.l2 + state.damping
+    support = signs != 0
+    swept, (move, drift), pivot = solve_near(state.swept, G, ridge, support, sides)
     broken, dependent = ~jnp.isfinite(jnp.sum(move)), bold & ~(pivot > eps() ** 0.5)
     move = jnp.where(broken, 0, move)
 
@@ -136,12 +133,14 @@ def _step(
     b += length * move
     slack = tolerance(size, b)
     negligible = signed & (length == 1) & (b * signs * (1 + lam * penalty.l2) <= slack / 4)
-    leaves = (signs != 0) & ((reach <= length) | negligible)
+    leaves = support & ((reach <= length) | negligible)
+    # The slope is taken before they leave: after, nearly every column would seem about to enter.
+    pushed, turn = _times(G, b, drift)
+    slope = c - pushed
     b, signs = jnp.where(leaves, 0, b), jnp.where(leaves, 0, signs)
     settled = ~(jnp.any(leaves) | broken | dependent)
 
     # Carry the solution down the grid, as far as it is certified.
-    slope, turn = c - G @ b, G @ drift
     first, width = _window(len(G), len(lams), state.done)
     near = lax.dynamic_slice_in_dim(lams, first, width)
     ahead, slopes = (
@@ -180,7 +179,13 @@ def _step(
         # Rounding can leave the Gram matrix of dependent columns slightly indefinite.
         jnp.where(broken & ~bold, 16, 1) * state.damping,
         lax.dynamic_update_slice_in_dim(state.path, ahead, first, 1),
+        swept and swept.checked(drift, (turn - price) * support),
     )
+
+
+def _times(G: Array, *vectors: Array) -> Any:
+    """G times each. A large G is read once."""
+    return jnp.stack(vectors) @ G if len(G) > LARGE else [G @ x for x in vectors]
 
 
 def _window(p: int, g: int, done: Array) -> tuple[Any, int]:

@@ -51,14 +51,11 @@ def largest_lam(loss: Loss, l1: Array, some_free: bool) -> Array:
     return jnp.where(lam > 0, lam, 1)
 
 
-def lasso_path(
-    loss: Loss, penalty: Penalty, lams: Array, lead_in: bool, invert: bool
-) -> tuple[Array, Array]:
+def lasso_path(loss: Loss, penalty: Penalty, lams: Array, lead_in: bool) -> tuple[Array, Array]:
     """The minimisers (g, p) of loss + penalty at falling `lams` (g,), and which are certified.
 
     Set `lead_in` if more columns than the rank might enter at the first lam: the path then comes
-    down to it from above. Set `invert` if the path is likely to repay inverting G. Pass the
-    result through `differentiable` for derivatives.
+    down to it from above. Pass the result through `differentiable` for derivatives.
     """
     loss, penalty, lams = lax.stop_gradient((loss, penalty, lams))
     wanted = len(lams)
@@ -67,7 +64,7 @@ def lasso_path(
         fall = jnp.maximum(lams[0] / top, 1e-4) ** np.linspace(0, 1, _LEAD_IN, endpoint=False)
         lams = jnp.concatenate([top * fall, lams])
     if isinstance(loss, Tall):
-        path, done = follow(*loss, penalty, lams, jnp.zeros_like(loss.c), invert)
+        path, done = follow(*loss, penalty, lams, jnp.zeros_like(loss.c))
     else:
         narrow, broad = loss.widths
         state = screen(loss, penalty, lams, narrow, jnp.zeros((len(lams), len(loss.c))), 0)

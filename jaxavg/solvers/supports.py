@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +9,11 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxavg.core.batching import looped, when
-from jaxavg.core.linalg import eps, invert_psd, poison, restrict, solve_psd
+from jaxavg.core.batching import looped
+from jaxavg.core.linalg import eps, restrict, solve_psd
 
 _SMALL = 8  # up to this width, unrolled elimination beats LAPACK and compiles soon enough
-_LARGE = 64  # past this width, it pays to gather the support
+LARGE = 64  # past this width, it pays to gather the support
 
 
 def damping(p: int) -> float:
@@ -30,30 +29,16 @@ def leading(flags: Array, count: int) -> Array:
     return jnp.sort(jnp.where(flags, places, places + len(flags)))[:count] % len(flags)
 
 
-def with_inverse(G: Array, wanted: Array) -> Array | None:
-    """G and its inverse (2, p, p), if G is large. The inverse is NaN unless wanted and accurate."""
-    if len(G) <= _LARGE:
-        return None
-    inverse = when(wanted, lambda: invert_psd(restrict(G, jnp.diagonal(G) > 0)), G * np.nan)
-    return jnp.stack([G, inverse * poison(jnp.all(jnp.diagonal(inverse) < eps() ** -0.2))])
-
-
-def solve_on(
-    G: Array, ridge: Array, support: Array, sides: Array, pair: Array | None = None
-) -> tuple[Array, Array]:
+def solve_on(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Array, Array]:
     """Solve (G + diag(ridge)) x = side on `support`, for each row of `sides` (m, p).
 
-    Also returns the smallest pivot, which is near 0 if the columns are dependent. If the ridge is
-    negligible, a `pair` from `with_inverse` saves time. Not differentiable.
+    Also returns the smallest pivot, which is near 0 if the columns are dependent. Not
+    differentiable.
     """
     if len(G) <= _SMALL:
         x, pivot = _eliminate(restrict(G, support, ridge), (sides * support).T)
         return x.T, pivot
-    if len(G) <= _LARGE:
-        return looped(_by_cholesky)(G, ridge, support, sides)
-    if pair is None:
-        return looped(_gathered)(G[None], 0, ridge, support, sides)
-    return looped(_on_smaller_side)(pair, ridge, support, sides)
+    return looped(_by_cholesky if len(G) <= LARGE else _gathered)(G, ridge, support, sides)
 
 
 def project(G: Array, support: Array, c: Array) -> Array:
@@ -77,30 +62,14 @@ def _by_cholesky(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[
     return cho_solve((lower, True), (sides * support).T).T, jnp.min(jnp.diagonal(lower)) ** 2
 
 
-def _on_smaller_side(
-    pair: Array, ridge: Array, support: Array, sides: Array
-) -> tuple[Array, Array]:
-    """For a support of most columns, solve with them all and then force the others back to 0.
-
-    The forces solve a system in the inverse's block for those others, which is the smaller one.
-    """
-    flip = jnp.isfinite(pair[1, 0, 0]) & (2 * jnp.sum(support) > len(support))
-    whole = lax.cond(flip, lambda: sides * support @ pair[1], lambda: sides)
-    x, pivot = _gathered(pair, flip * 1, ridge * ~flip, support ^ flip, whole)
-    return lax.cond(flip, lambda: (whole - x @ pair[1]) * support, lambda: x), pivot
-
-
-def _gathered(
-    matrices: Array, which: Any, ridge: Array, support: Array, sides: Array
-) -> tuple[Array, Array]:
-    """Factor a block of `matrices[which]`: the narrowest of a few that holds the support."""
+def _gathered(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Array, Array]:
+    """Factor a block of G: the narrowest of a few that holds the support."""
 
     def solve(width: int) -> tuple[Array, Array]:
         if width == len(support):
-            return _by_cholesky(matrices[which], ridge, support, sides)
+            return _by_cholesky(G, ridge, support, sides)
         at = leading(support, width)
-        block = matrices[which, at[:, None], at]
-        x, pivot = _by_cholesky(block, ridge[at], support[at], sides[:, at])
+        x, pivot = _by_cholesky(G[at[:, None], at], ridge[at], support[at], sides[:, at])
         return jnp.zeros_like(sides).at[:, at].set(x), pivot
 
     widths = np.ceil(len(support) * np.array([0.15, 0.35, 0.5, 0.65, 1])).astype(int)

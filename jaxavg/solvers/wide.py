@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxavg.core.linalg import tiny
+from jaxavg.core.products import inner_products
 from jaxavg.solvers.lasso import Penalty, follow, tolerance
 
 _STRIDE = 12  # values of the grid that one working set is tried on
@@ -45,8 +46,7 @@ class Wide(NamedTuple):
     def block(self, priority: Array, width: int = 0) -> tuple[Array, Array]:
         # Float32 has the fast top_k.
         at = jnp.sort(lax.top_k(priority.astype(np.float32), width or self.widths[-1])[1])
-        chosen = self.columns(at)
-        return at, chosen @ chosen.T
+        return at, inner_products(self.columns(at).T)[0]
 
 
 class _Progress(NamedTuple):
