@@ -10,6 +10,11 @@ from jax.extend.core import get_opaque_trace_state
 from threadpoolctl import ThreadpoolController
 
 SPLIT_OVER_CORES = "cpu-parallel-task-assigner"  # XLA's pass that shares out single operations
+# With this scheduler, too few operations are ready at once for XLA to hand some to a worker.
+ONE_CORE = {
+    "xla_disable_hlo_passes": SPLIT_OVER_CORES,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 _UNTRANSFORMED = get_opaque_trace_state()
 
 

@@ -20,7 +20,7 @@ from jaxavg.core.pytree import is_traced
 from jaxavg.core.spec import Spec
 from jaxavg.core.status import FitError, Status
 from jaxavg.core.threads import (
-    SPLIT_OVER_CORES,
+    ONE_CORE,
     in_callers_thread,
     may_use_callers_thread,
     one_blas_thread,
@@ -100,7 +100,7 @@ def _compiled(
     return run(estimator, Problem.from_rows(spec, X, y, weight))
 
 
-@partial(jax.jit, static_argnums=1, compiler_options={"xla_disable_hlo_passes": SPLIT_OVER_CORES})
+@partial(jax.jit, static_argnums=1, compiler_options=ONE_CORE)
 def _brief(estimator: Estimator, spec: Spec, *data: Any) -> Fit:
     fit = _compiled(estimator, spec, "", *data)
     return replace(fit, status=in_callers_thread(fit.status))
