@@ -1,8 +1,6 @@
 """How `fit` runs its program: small ones in the caller's thread, and long ones open to Ctrl-C."""
 
 import jax
-import numpy as np
-import pytest
 import reference as ref
 from fresh import python
 from numpy.testing import assert_allclose
@@ -63,20 +61,3 @@ except KeyboardInterrupt:
     os._exit(0)
 """
     assert python(PRELUDE + code, JAX_PLATFORMS="cpu") == ["interrupted"]
-
-
-@pytest.mark.parametrize(("n", "p"), [(128, 3), (1000, 14), (1100, 12), (90, 50), (12000, 44)])
-def test_every_form_of_the_gram_product_gives_least_squares(n, p):
-    rng = np.random.default_rng(n)
-    X, y, dX = rng.normal(size=(n, p)), rng.normal(size=n), rng.normal(size=(n, p))
-
-    def exact(X):
-        return np.linalg.lstsq(np.column_stack([np.ones(n), X]), y)[0][1:]
-
-    def coef(X):
-        return ja.fit(ja.OLS(), X, y).coef
-
-    assert_allclose(coef(X), exact(X), atol=1e-12)
-    assert_allclose(jax.vmap(coef)(np.stack([X, dX])), [exact(X), exact(dX)], atol=1e-12)
-    slope = (exact(X + 1e-6 * dX) - exact(X - 1e-6 * dX)) / 2e-6
-    assert_allclose(jax.jvp(coef, (X,), (dX,))[1], slope, atol=1e-7)

@@ -60,7 +60,7 @@ def test_elastic_net_matches_sklearn(n, p, l1_ratio):
 
 @pytest.mark.parametrize("noise", [1.0, 0.03, 1e-4, 0.0])
 def test_paths_to_a_support_of_most_columns(noise):
-    """They go through G's inverse, unless a column is too close to a sum of others."""
+    """Their solves are updated, until a column is too close to a sum of others."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(150, 70))
     X[:, 5], X[:, 9] = 3.0, X[:, :2].mean(axis=1) + noise * X[:, 9]
@@ -68,6 +68,24 @@ def test_paths_to_a_support_of_most_columns(noise):
     path = ja.fit(BIC, X, y).path
     assert path.df[-1] > 60
     assert_optimal(path, X, y)
+
+
+@pytest.mark.parametrize(("n", "p"), [(300, 90), (60, 400)])
+@given(seed=st.integers(0, 10**6), kind=st.sampled_from(["factor", "walk", "twins", "dummies"]))
+def test_many_correlated_columns_keep_the_path_optimal_and_independent(n, p, seed, kind):
+    rng = np.random.default_rng(seed)
+    Z, spread = rng.normal(size=(n, p)), 10 ** rng.uniform(-2, 0)
+    X = {
+        "factor": spread * Z + rng.normal(size=(n, 1)),
+        "walk": Z.cumsum(axis=1),
+        "twins": np.hstack([Z[:, ::2], -2 * Z[:, ::2]]),
+        "dummies": np.hstack([np.eye(5)[rng.permutation(n) % 5] for _ in range(p // 5)]),
+    }[kind]
+    y = X @ (rng.normal(size=p) * (rng.random(p) < 0.5)) + spread * rng.normal(size=n)
+    path = ja.fit(BIC, X, y).path
+    assert_optimal(path, X, y)
+    chosen = X[:, np.asarray(path.coef[-1]) != 0]
+    assert np.linalg.matrix_rank(chosen - chosen.mean(axis=0)) == chosen.shape[1]
 
 
 def test_paths_to_a_large_support_under_vmap_and_with_a_ridge():

@@ -21,11 +21,10 @@ def inner_products(*parts: Array) -> tuple[Array, ...]:
     return tuple(value + tangent(each) for value, each in zip(together, apart, strict=True))
 
 
-def quick_rows(columns: int) -> int | None:
+def quick_rows(columns: int, least: int = 0) -> int | None:
     """The rows to take at a time on CPU: they stay in cache, and if narrow they wake no thread."""
-    return (
-        max(2**18 // columns**2, min(8 * columns, 2000)) if jax.default_backend() == "cpu" else None
-    )
+    rows = max(2**18 // columns**2, min(8 * columns, 2000), least)
+    return rows if jax.default_backend() == "cpu" else None
 
 
 def _pairs(items: Sequence) -> Iterator[tuple]:

@@ -13,6 +13,7 @@ from jaxavg.core.fit import Fit
 from jaxavg.core.linalg import tangent
 from jaxavg.core.models import Models, check_limit, is_vast
 from jaxavg.core.problem import Problem
+from jaxavg.core.products import quick_rows
 from jaxavg.core.status import Status, failure
 from jaxavg.core.subsets import Subsets
 from jaxavg.solvers.columns import ENTERING, Columns, at_optimum, generate, quadratic
@@ -83,7 +84,7 @@ def _solve_dense(
         return quadratic(Nested(rows, candidates.models).loo, 0 * costs, allowed, rows.residuals)
 
     if nested and loo:  # measured from the full model's residuals, Q and c add up over rows
-        Q, c = problem.sum_over_rows(part)
+        Q, c = problem.sum_over_rows(part, quick_rows(problem.spec.p + 2, least=512))
         w, certified = solve_simplex(Q, c + costs / 2, allowed, nested)
         squares = problem.factor.rss + w @ (Q @ w + 2 * c)
     else:

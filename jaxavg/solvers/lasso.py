@@ -56,18 +56,34 @@ class _State(NamedTuple):
 
 
 def follow(
-    G: Array, c: Array, size: Array, penalty: Penalty, lams: Array, start: Array
+    G: Array,
+    c: Array,
+    size: Array,
+    penalty: Penalty,
+    lams: Array,
+    start: Array,
+    ridged: bool = False,
 ) -> tuple[Array, Array]:
     """Minimise b'Gb / 2 - c'b + penalty at each of `lams` (g,), from the solution `start`.
 
-    Returns the coefficients (g, p), and how many leading rows of them are certified.
+    Returns the coefficients (g, p), and how many leading rows of them are certified. Set `ridged`
+    if there is sure to be a ridge: solves cannot then be updated, so that is not compiled.
     """
+    if len(G) <= LARGE:
+        return _follow(G, c, size, penalty, lams, start, None)
+    swept = None if ridged else unswept(G, jnp.all(penalty.l2 == 0))
     # A large G stays in cache if a batch takes its paths one after another.
-    return (looped(_follow) if len(G) > LARGE else _follow)(G, c, size, penalty, lams, start)
+    return looped(_follow)(G, c, size, penalty, lams, start, swept)
 
 
 def _follow(
-    G: Array, c: Array, size: Array, penalty: Penalty, lams: Array, start: Array
+    G: Array,
+    c: Array,
+    size: Array,
+    penalty: Penalty,
+    lams: Array,
+    start: Array,
+    swept: Swept | None,
 ) -> tuple[Array, Array]:
     finite = jnp.isfinite(size + jnp.sum(c + penalty.l1 + penalty.l2) + jnp.sum(lams))
     limit = jnp.where(finite, 10 * len(c) + 50, 0)
@@ -75,7 +91,6 @@ def _follow(
     wanted = penalty.excess(lams[0], start, slope) > tolerance(size, start)
     signs = jnp.sign(jnp.where((start == 0) & wanted & ~twins, slope, start))
     zero, path = jnp.int32(0), jnp.zeros((len(c), len(lams)))
-    swept = unswept(G, jnp.all(penalty.l2 == 0))
     state = _State(zero, zero, start, signs, start, jnp.array(damping(len(c))), path, swept)
     step = partial(_step, G, c, size, penalty, lams, twins)
     state = lax.while_loop(lambda s: (s.done < len(lams)) & (s.tries < limit), step, state)

@@ -13,7 +13,7 @@ from jaxavg.core.batching import looped
 from jaxavg.core.linalg import eps, restrict, solve_psd
 
 _SMALL = 8  # up to this width, unrolled elimination beats LAPACK and compiles soon enough
-LARGE = 64  # past this width, it pays to gather the support
+LARGE = 64  # past this width, it pays to gather the support, and to update a solve
 
 
 def damping(p: int) -> float:

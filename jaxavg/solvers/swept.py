@@ -1,11 +1,12 @@
 """Linear systems on a support that changes by a few columns at a time.
 
 Sweeping a Gram matrix on some columns leaves minus their inverse in their block. A sweep on w more
-columns, in or out, is a change of rank w. So each solve needs one small inverse, and the whole
-matrix is rewritten only when w changes have built up.
+columns, in or out, is a change of rank w. So each solve needs one system of order w, and the
+whole matrix is rewritten only when w changes have built up.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from jax.scipy.linalg import lu_factor, lu_solve
 
 from jaxavg.core.batching import when
 from jaxavg.core.linalg import diagonal, eps, poison, restrict
-from jaxavg.solvers.supports import LARGE, leading, solve_on
+from jaxavg.solvers.supports import leading, solve_on
 
 
 class Swept(NamedTuple):
@@ -29,15 +30,14 @@ class Swept(NamedTuple):
         return self._replace(sound=self.sound & accurate)
 
 
-def unswept(G: Array, sound: Array) -> Swept | None:
-    """Where to start, or None if G is so small that factoring is quicker."""
-    return Swept(G, jnp.zeros(len(G), bool), sound) if len(G) > LARGE else None
+def unswept(G: Array, sound: Array) -> Swept:
+    return Swept(G, jnp.zeros(len(G), bool), sound)
 
 
 def solve_near(
     swept: Swept | None, G: Array, ridge: Array, support: Array, sides: Array
 ) -> tuple[Swept | None, Array, Array]:
-    """`swept` for the next solve, and what `solve_on` returns."""
+    """`swept` for the next solve, and what `solve_on` returns. Without it, G is factored."""
     if swept is None:
         return None, *solve_on(G, ridge, support, sides)
     width = min(max(len(G) // 16, 12), 40)
@@ -51,18 +51,18 @@ def solve_near(
         M = (old.M - rows.T @ divided).at[at, at].add(-2 * sign)
         return Swept(M, old.base.at[at].set(support[at]), jnp.isfinite(divided[0, 0]))
 
-    def solve() -> Array:
-        at, sign, rows, divide = _change(swept, support, width)
+    def solve(near: Swept) -> Array:
+        at, sign, rows, divide = _change(near, support, width)
         u = sides * support
-        v, signed = u @ swept.M, sign * u[:, at]
+        v, signed = u @ near.M, sign * u[:, at]
         return (divide((v[:, at] - signed).T).T @ rows - v).at[:, at].add(2 * signed) * support
 
     # After a guess that failed, G may be nearer, and has none of the rounding that built up. This
     # loop runs at most once: a branch would copy M when it is not taken.
-    anew = Swept(G, jnp.zeros(len(G), bool), swept.sound)
+    anew = unswept(G, swept.sound)
     swept = lax.while_loop(lambda old: behind(old, jnp.sum(support)), lambda _: anew, swept)
     swept = lax.while_loop(behind, catch_up, swept)
-    x = when(swept.sound, solve, sides * np.nan)
+    x = when(swept.sound, partial(solve, swept), sides * np.nan)
     failed = ~jnp.isfinite(jnp.sum(x))
     return swept, *when(failed, lambda: solve_on(G, ridge, support, sides), (x, jnp.ones(())))
 

@@ -63,7 +63,7 @@ def screen(
     loss: Wide, penalty: Penalty, lams: Array, width: int, path: Array, done: Array | int
 ) -> tuple[Array, Array]:
     """Follow the path on `width` likely columns, and certify it on them all."""
-    stride = min(_STRIDE, len(lams))
+    stride, ridged = min(_STRIDE, len(lams)), width > loss.widths[0]
 
     def advance(old: _Progress) -> _Progress:
         rows = old.done + np.arange(stride)
@@ -77,7 +77,7 @@ def screen(
 
         at, columns, G = lax.cond(old.stale, choose, lambda: old.working)
         local = Penalty(*(part[at] for part in penalty))
-        found, solved = follow(G, loss.c[at], loss.size, local, ahead, old.b[at])
+        found, solved = follow(G, loss.c[at], loss.size, local, ahead, old.b[at], ridged)
 
         full = jnp.zeros((stride, len(old.b))).at[:, at].set(found)
         slopes = loss.c - (found @ columns) @ loss.X * loss.unit

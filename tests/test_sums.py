@@ -1,0 +1,69 @@
+"""The pass over the rows loses no digits, whichever form it takes."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import jaxavg as ja
+
+
+def least_squares(X, y):
+    """Coefficients and RSS, by SVD on columns that are centred twice and scaled."""
+    for _ in range(2):
+        X, y = X - X.mean(axis=0), y - y.mean()
+    coef, rss = np.linalg.lstsq(X / X.std(axis=0), y)[:2]
+    return coef / X.std(axis=0), rss[0]
+
+
+@pytest.mark.parametrize(("n", "p"), [(60, 3), (1000, 14), (1100, 31), (3500, 210)])
+def test_every_form_of_the_gram_product_gives_least_squares(n, p):
+    rng = np.random.default_rng(n)
+    X, y, dX = rng.normal(size=(n, p)), rng.normal(size=n), rng.normal(size=(n, p))
+
+    def exact(X):
+        return np.linalg.lstsq(np.column_stack([np.ones(n), X]), y)[0][1:]
+
+    def coef(X):
+        return ja.fit(ja.OLS(), X, y).coef
+
+    assert_allclose(coef(X), exact(X), atol=1e-12)
+    assert_allclose(jax.vmap(coef)(np.stack([X, dX])), [exact(X), exact(dX)], atol=1e-12)
+    slope = (exact(X + 1e-6 * dX) - exact(X - 1e-6 * dX)) / 2e-6
+    assert_allclose(jax.jvp(coef, (X,), (dX,))[1], slope, atol=1e-7)
+
+
+@given(seed=st.integers(0, 10**6))
+def test_no_order_of_the_rows_spoils_the_guess_at_the_means(seed):
+    rng, rows = np.random.default_rng(seed), np.arange(20_000)
+    outlier = rng.normal(size=len(rows)) + 1e8 * (rows == 0)
+    offset = 1e7 + rng.normal(size=len(rows))
+    X = np.column_stack([outlier, offset, np.exp(-rows / 50), rows % rng.integers(2, 200) == 0])
+    y = (X - X.mean(axis=0)) / X.std(axis=0) @ [1, 2, 3, 4] + rng.normal(size=len(rows))
+    assert_allclose(ja.fit(ja.OLS(), X, y).coef, least_squares(X, y)[0], rtol=1e-12)
+
+
+@pytest.mark.parametrize("noise", 10.0 ** np.arange(0, -7, -1))
+def test_the_rss_keeps_its_digits_as_the_fit_nears_an_exact_one(noise):
+    """From the sums alone, its error would grow with the inverse square of the noise."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 5))
+    y = X.sum(axis=1) + noise * rng.normal(size=500)
+    criterion = ja.fit(ja.MMA("nested", penalty=0.0), X, y).criterion
+    assert_allclose(500 * criterion, least_squares(X, y)[1], rtol=1e-12 + 1e-15 / noise)
+
+
+def test_constants_stay_exact_on_many_rows():
+    X = np.random.default_rng(0).normal(size=(1000, 3))
+    X[:, 1] = 0.1
+    assert ja.fit(ja.OLS(), X, X[:, 0] + X[:, 2] ** 2).coef[1] == 0
+    flat = ja.fit(ja.OLS(), X, np.full(1000, 0.7))
+    assert not flat.coef.any() and flat.intercept == 0.7 and flat.r2 == 1
+
+
+def test_responses_with_the_same_rows_share_one_gram_matrix():
+    X, Y = np.ones((200, 7)), np.ones((13, 200))
+    program = jax.make_jaxpr(jax.vmap(lambda y: ja.fit(ja.OLS(), X, y).coef))(Y)
+    assert "[7,7]" in str(program) and "13,7,7]" not in str(program)
