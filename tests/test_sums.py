@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import reference as ref
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -53,6 +54,22 @@ def test_the_rss_keeps_its_digits_as_the_fit_nears_an_exact_one(noise):
     y = X.sum(axis=1) + noise * rng.normal(size=500)
     criterion = ja.fit(ja.MMA("nested", penalty=0.0), X, y).criterion
     assert_allclose(500 * criterion, least_squares(X, y)[1], rtol=1e-12 + 1e-15 / noise)
+
+
+@pytest.mark.parametrize("n", [1024, 1025, 1535])
+def test_jma_in_blocks_with_none_one_or_many_rows_left_over(n):
+    X, y = ref.random_data(0, n, 24)
+    whole = ja.fit(ja.JMA(ref.nested(24)), X, y)
+    assert_allclose(ja.fit(ja.JMA("nested"), X, y).coef, whole.coef, atol=1e-10)
+
+
+@pytest.mark.parametrize("scale", [1e150, 1e151, 5e151, 1e152])
+def test_a_response_near_overflow_is_fitted_or_refused(scale):
+    X = np.random.default_rng(0).normal(size=(9000, 3))
+    y, mma = X[:, 0] + X[:, 1] ** 2 / 2, ja.MMA("nested")
+    fit = jax.jit(lambda y: ja.fit(mma, X, y))(y * scale)
+    assert fit.ok or scale > 1e150
+    assert_allclose(fit.coef / scale, ja.fit(mma, X, y).coef if fit.ok else np.nan, atol=1e-12)
 
 
 def test_constants_stay_exact_on_many_rows():

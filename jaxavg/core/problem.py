@@ -17,8 +17,8 @@ from jaxavg.core.sums import OnePass, Sums
 
 T = TypeVar("T")
 
-_BLOCK = 2**18  # numbers in a block of rows, at least
-_BLOCKS = 128  # at most: each may cost a sum of p x p matrices
+_BLOCK = 2**18  # by default, a block of rows has at least this many numbers
+_BLOCKS = 128  # and there are about this many at most: each may cost a sum of p x p matrices
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,16 +61,17 @@ class Problem(Traced):
         return a * root.reshape(-1, *[1] * (a.ndim - 1))
 
     def sum_over_rows(self, f: Callable[["Problem"], T], size: int | None = None) -> T:
-        """f(self), for an f that adds up over rows. Many rows go in blocks, so X is not copied."""
+        """f(self), for an f that adds up over rows. Blocks of `size` rows save a copy of X."""
         size = size or max(_BLOCK // max(1, self.spec.p), len(self.X) // _BLOCKS, 2)
-        blocks, rest = divmod(len(self.X), size)
-        if blocks < 2:
+        if len(self.X) < 2 * size:
             return f(self)
+        first = len(self.X) % size or size
 
         def add(i: Array, total: T) -> T:
-            return jax.tree.map(jnp.add, total, f(self._block(rest + i * size, size)))
+            return jax.tree.map(jnp.add, total, f(self._block(first + i * size, size)))
 
-        total = lax.stop_gradient(lax.fori_loop(0, blocks, add, f(self._block(0, rest))))
+        blocks = (len(self.X) - first) // size
+        total = lax.stop_gradient(lax.fori_loop(0, blocks, add, f(self._block(0, first))))
         # The derivative comes from all rows at once: in reverse, each block would cost as much.
         return jax.tree.map(lambda value, whole: value + tangent(whole), total, f(self))
 
@@ -203,7 +204,8 @@ class Problem(Traced):
         """Whether the data are finite and the weights usable."""
         if self.known is not None:  # a drawn y holds every column of X
             return jnp.isfinite(self.y_norm)
-        finite = jnp.all(jnp.isfinite(self.x_norm)) & jnp.isfinite(self.y_norm)
+        largest = jnp.finfo(self.y_norm).max ** 0.5 / 16  # so that a square has a normal reciprocal
+        finite = jnp.all(self.x_norm < largest) & (self.y_norm < largest)
         if self.weight is None:
             return finite
         return finite & jnp.all(self.weight >= 0) & (self.total > 0) & jnp.isfinite(self.total)

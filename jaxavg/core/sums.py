@@ -64,10 +64,11 @@ class OnePass:
         size = quick_rows(problem.spec.p + 2)
         _, dy, dx, self.tss, self.cross, self.gram = problem.sum_over_rows(products, size)
         if guessed:
-            self.means = x0 + dx / n, y0 + dy / n
-            self.tss -= dy * dy / n
-            self.cross -= dy * dx / n
-            self.gram -= jnp.outer(dx, dx) / n
+            x_miss, y_miss = dx / n, dy / n
+            self.means = x0 + x_miss, y0 + y_miss
+            self.tss -= dy * y_miss
+            self.cross -= dy * x_miss
+            self.gram -= n * jnp.outer(x_miss, x_miss)
         self.squares = diagonal(self.gram)
 
 

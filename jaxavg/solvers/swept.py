@@ -25,7 +25,7 @@ class Swept(NamedTuple):
     sound: Array  # whether M is accurate and the ridge negligible. If not, each solve factors G.
 
     def checked(self, x: Array, residual: Array) -> "Swept":
-        """Unsound from now on, if the solution x left this large a residual."""
+        """Given up for good if `residual`, left by the solution x, is more than rounding."""
         accurate = jnp.max(jnp.abs(residual)) <= eps() ** 0.85 * jnp.linalg.norm(x)
         return self._replace(sound=self.sound & accurate)
 
