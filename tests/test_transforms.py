@@ -37,6 +37,13 @@ def test_derivatives_match_finite_differences(make):
     assert_allclose(both_modes(0.0)[1:], difference, rtol=1e-6)
 
 
+def test_the_hessian_of_an_average_over_all_subsets():
+    X, y = ref.random_data(0, 40, 3)
+    slope = jax.grad(lambda y: ja.fit(ja.JMA("all"), X, y).criterion)
+    change = (slope(y + 1e-6 * X[:, 2]) - slope(y - 1e-6 * X[:, 2])) / 2e-6
+    assert_allclose(jax.jacfwd(slope)(y) @ X[:, 2], change, atol=1e-8)
+
+
 def test_simplex_qp_is_differentiable():
     A = np.random.default_rng(0).normal(size=(9, 5))
 

@@ -62,7 +62,6 @@ def generate(
         promise: (m,) a guess at each column's criterion, which picks the first active set.
         twins: whether columns may be equal. The first of them then takes the weight.
     """
-    costs, promise = lax.stop_gradient((costs, promise))
     barred = jnp.where(allowed, costs / 2, np.inf)
 
     def price(old: _Round, mean: Array) -> tuple[Array, Array]:
@@ -78,13 +77,13 @@ def generate(
         scores, bias = lax.cond(
             first,
             lambda: (jnp.where(allowed, promise, np.inf), old.bias),
-            lambda: lax.stop_gradient(price(old, mean)),
+            lambda: price(old, mean),
         )
         index, usable = _leaders(scores, twins, mean @ mean + jnp.abs(level))
         usable &= ~jnp.any((index[:, None] == old.chosen) & held, axis=1)
 
         # Judge the leaders by their own residuals, which are more exact than the projection.
-        fresh = lax.stop_gradient(columns.take(index))
+        fresh = columns.take(index)
         gaps = mean @ (mean[:, None] - fresh) + level - costs[index] / 2
         size = jnp.abs(mean) @ (jnp.abs(fresh) + (jnp.abs(old.residuals) @ w)[:, None])
         usable &= first | (gaps > gap_tolerance(size + jnp.abs(level) + jnp.abs(costs[index])))
@@ -108,7 +107,12 @@ def generate(
     index, zero, no = jnp.zeros(room, jnp.int32), jnp.int32(0), jnp.array(False)
     residuals = jnp.zeros(jax.eval_shape(columns.take, index).shape)
     empty = _Round(index, residuals, jnp.zeros(room), zero, jnp.zeros_like(costs), no, no, zero)
-    last = lax.while_loop(lambda r: ~r.done & (r.number < 20 * room), advance, empty)
+    # No derivative may enter the loop: jax 0.10 fails to take a second one through it.
+    step, read = jax.closure_convert(advance, empty)
+    read = lax.stop_gradient(read)
+    last = lax.while_loop(
+        lambda r: ~r.done & (r.number < 20 * room), lambda r: step(r, *read), empty
+    )
     status = first_failure(last.status, failure(~last.done, Status.NOT_CONVERGED))
     return last.chosen, last.weights, last.residuals @ last.weights, status
 

@@ -49,6 +49,7 @@ def glmnet(X: np.ndarray, y: np.ndarray, lams: np.ndarray, call: str, answer: st
 
 @row("lasso path, 500 x 5,000", n=500, p=5000)
 @row("lasso path, 100,000 x 100", n=100_000, p=100)
+@row("lasso path, 5,000 x 1,000", n=5000, p=1000)
 @row("lasso path, 3,000 x 400", n=3000, p=400)
 @row("lasso path, 1,000 x 100", n=1000, p=100)
 def path(n: int, p: int, rho: float = 0.5) -> Race:
