@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 from jaxavg.core.threads import one_blas_thread
 from jaxavg.simulation.chunks import chunk_size
 from jaxavg.simulation.design import Design
-from jaxavg.simulation.kernel import Layout, kernel, replicate
+from jaxavg.simulation.kernel import Layout, kernel_for, replication
 from jaxavg.simulation.tally import Tally
 from jaxavg.simulation.tracing import largest_array, may_deadlock
 
@@ -54,6 +54,13 @@ class Batch:
             c[0] if axis is None else np.stack(c) for c, axis in zip(columns, axes, strict=True)
         ]
         return jax.tree.unflatten(jax.tree.structure(self.dgps[0]), leaves), axes
+
+    @property
+    def first(self) -> Any:
+        """The first cell's DGP, with the types that its leaves have in `stacked`."""
+        dgp, axes = self.stacked
+        leaves = [x[0] if a == 0 else x for x, a in zip(jax.tree.leaves(dgp), axes, strict=True)]
+        return jax.tree.unflatten(jax.tree.structure(dgp), leaves)
 
 
 def shape_of(tree: Any) -> tuple:
@@ -101,7 +108,8 @@ class Engine:
         # that talk to each other must get their work in one order, so one thread feeds them.
         threads = _cores() if _is_one_cpu(mesh) else 1
 
-        layouts = self._compile(batches, mesh)
+        kernel = kernel_for(jax.default_backend())
+        layouts = self._compile(kernel, batches, mesh)
 
         def tasks(batch: Batch, layout: Layout) -> Iterator[tuple[Batch, Layout, int, int]]:
             steps = min(layout.steps, -(-(stop - batch.start) // (layout.size * threads)))
@@ -130,7 +138,7 @@ class Engine:
     def _arguments(self, batch: Batch, start: int, stop: int) -> tuple:
         return self.design, batch.stacked[0], self._key, np.uint32(start), np.uint32(stop)
 
-    def _compile(self, batches: list[Batch], mesh: Mesh) -> list[Layout]:
+    def _compile(self, kernel: Any, batches: list[Batch], mesh: Mesh) -> list[Layout]:
         """Trace in turn, which needs the interpreter, and meanwhile compile side by side."""
         # Processes tune GPU kernels together, so they must compile in one order.
         with ThreadPoolExecutor(_cores() if jax.process_count() == 1 else 1) as pool:
@@ -144,7 +152,7 @@ class Engine:
         return layouts
 
     def _layout(self, batch: Batch, mesh: Mesh) -> Layout:
-        traced = replicate.trace(self.design, batch.dgps[0], jax.random.key(self.seed))
+        traced = replication.trace(mesh, self.design, batch.first, jax.random.key(self.seed))
         table, cells = traced.out_info[0].shape, len(batch.cells)
         footprint = max(largest_array(traced.jaxpr), _TALLY_BYTES * math.prod(table)) * cells
         size = min(self.chunk or 0, self.reps) or chunk_size(footprint, self.reps)

@@ -1,6 +1,8 @@
 """The compiled program of a study: a chunk of replications, on every device."""
 
-from functools import partial
+import os
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,20 +19,23 @@ from jaxavg.simulation.design import Design
 from jaxavg.simulation.tally import power_sums
 
 HEAD = 8  # replications whose losses every chunk reports
-
-# Each core has its own chunk, so splitting single operations over cores only adds waiting.
-# Making one kernel of a small loop takes a fifth of the compile time, and gains nothing on a batch.
-_CPU_OPTIONS = {
-    "xla_disable_hlo_passes": f"{SPLIT_OVER_CORES},small-while-loop-hoisting",
-    "xla_cpu_prefer_vector_width": 512,
-}
+_LEVEL = "xla_backend_optimization_level"
 
 
 @jax.jit
 @full_precision()
-def replicate(design: Design, dgp: Any, key: Array) -> tuple[Array, Array]:
-    """`design.replicate`, traced once for all who inspect or run it."""
+def _replicate(design: Design, dgp: Any, key: Array) -> tuple[Array, Array]:
     return design.replicate(dgp, key)
+
+
+def _on_each(mesh: Mesh, f: Callable) -> Callable:
+    return jax.shard_map(f, mesh=mesh, in_specs=P(), out_specs=P(), check_vma=False)
+
+
+@partial(jax.jit, static_argnums=0)
+def replication(mesh: Mesh, design: Design, dgp: Any, key: Array) -> tuple[Array, Array]:
+    """One replication, to inspect. It is traced on the mesh, so the kernel reuses the trace."""
+    return _on_each(mesh, _replicate)(design, dgp, key)
 
 
 class Layout(NamedTuple):
@@ -44,8 +49,21 @@ class Layout(NamedTuple):
     keep_draws: bool
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=_CPU_OPTIONS)
-def kernel(layout: Layout, *arguments: Any) -> tuple[Array, ...]:
+@cache
+def kernel_for(platform: str) -> Any:
+    """The jitted kernel, with the compiler options that suit it."""
+    # Each core has its own chunk, so splitting single operations over cores only adds waiting.
+    # One kernel for a small loop takes a fifth of the compile time, and gains nothing on a batch.
+    options = {
+        "xla_disable_hlo_passes": f"{SPLIT_OVER_CORES},small-while-loop-hoisting",
+        "xla_cpu_prefer_vector_width": 512,
+    }
+    if platform == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", ""):
+        options[_LEVEL] = 2  # level 3 compiles for a third longer, and runs at most 6% faster
+    return jax.jit(_kernel, static_argnums=0, compiler_options=options)
+
+
+def _kernel(layout: Layout, *arguments: Any) -> tuple[Array, ...]:
     """A chunk of replications of every cell in a batch, shared out over the devices."""
     mesh, size, steps, cells, table, axes, looped, keep_draws = layout
     estimators = len(arguments[0].estimators)
@@ -58,7 +76,7 @@ def kernel(layout: Layout, *arguments: Any) -> tuple[Array, ...]:
         def every_cell(key: Array) -> tuple[Array, Array]:
             def one(_: Array, own: list) -> tuple[Array, Array]:
                 cell = [leaf if x is None else x for leaf, x in zip(leaves, own, strict=True)]
-                return replicate(design, jax.tree.unflatten(structure, cell), key)
+                return _replicate(design, jax.tree.unflatten(structure, cell), key)
 
             return each(one, looped)(np.arange(cells), varying)
 
@@ -81,6 +99,4 @@ def kernel(layout: Layout, *arguments: Any) -> tuple[Array, ...]:
         shown = losses[: None if keep_draws else HEAD, ..., :estimators]
         return lax.all_gather((centre, sums, worst, shown), "reps")
 
-    return jax.shard_map(on_device, mesh=mesh, in_specs=P(), out_specs=P(), check_vma=False)(
-        *arguments
-    )
+    return _on_each(mesh, on_device)(*arguments)
