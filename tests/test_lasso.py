@@ -88,6 +88,15 @@ def test_many_correlated_columns_keep_the_path_optimal_and_independent(n, p, see
     assert np.linalg.matrix_rank(chosen - chosen.mean(axis=0)) == chosen.shape[1]
 
 
+def test_a_path_on_more_columns_than_the_cache_holds():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 810)) + rng.normal(size=(1000, 1))
+    y = X[:, :40] @ rng.normal(size=40) + rng.normal(size=1000)
+    path = ja.fit(BIC, X, y).path
+    assert path.df[-1] > 400
+    assert_optimal(path, X, y)
+
+
 def test_paths_to_a_large_support_under_vmap_and_with_a_ridge():
     X, y = ref.random_data(0, 150, 70)
     ratios, Z = np.array([1.0, 0.5]), (X - X.mean(axis=0)) / X.std(axis=0)

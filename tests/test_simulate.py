@@ -188,6 +188,15 @@ def test_a_failed_replication_is_counted_and_leaves_the_others_alone():
     assert f"[{failed.sum()} failed]" in repr(study)
 
 
+def test_each_shape_is_traced_once(capsys):
+    def metric(fit, sample):
+        print(sample.n)
+        return fit.r2
+
+    simulate(HANSEN, {"OLS": ja.OLS()}, grid={"n": [30, 40], **GRID}, metrics=[metric], reps=5)
+    assert capsys.readouterr().out.split() == ["30", "40"]
+
+
 def test_users_batched_lapack_calls_do_not_hang():
     def ridge(lam):
         return lambda X, y: jnp.linalg.solve(X.T @ X + lam * jnp.eye(20), X.T @ y)

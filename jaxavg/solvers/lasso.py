@@ -16,7 +16,7 @@ from jaxavg.core.batching import looped, when
 from jaxavg.core.criteria import tie_tolerance
 from jaxavg.core.linalg import eps
 from jaxavg.solvers.backend import load_jaxopt
-from jaxavg.solvers.supports import LARGE, damping, leading
+from jaxavg.solvers.supports import LARGE, damping, leading, times
 from jaxavg.solvers.swept import Swept, solve_near, unswept
 
 _BOLD = 8  # steps at one lam that may change many columns at once, before single ones take over
@@ -150,7 +150,7 @@ def _step(
     negligible = signed & (length == 1) & (b * signs * (1 + lam * penalty.l2) <= slack / 4)
     leaves = support & ((reach <= length) | negligible)
     # The slope is taken before they leave: after, nearly every column would seem about to enter.
-    pushed, turn = _times(G, b, drift)
+    pushed, turn = times(G, b, drift)
     slope = c - pushed
     b, signs = jnp.where(leaves, 0, b), jnp.where(leaves, 0, signs)
     settled = ~(jnp.any(leaves) | broken | dependent)
@@ -196,11 +196,6 @@ def _step(
         lax.dynamic_update_slice_in_dim(state.path, ahead, first, 1),
         swept and swept.checked(drift, (turn - price) * support),
     )
-
-
-def _times(G: Array, *vectors: Array) -> Any:
-    """G times each. A large G is read once."""
-    return jnp.stack(vectors) @ G if len(G) > LARGE else [G @ x for x in vectors]
 
 
 def _window(p: int, g: int, done: Array) -> tuple[Any, int]:

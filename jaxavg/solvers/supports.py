@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,9 @@ from jaxavg.core.linalg import eps, restrict, solve_psd
 
 _SMALL = 8  # up to this width, unrolled elimination beats LAPACK and compiles soon enough
 LARGE = 64  # past this width, it pays to gather the support, and to update a solve
+_UNCACHED = (
+    800  # past this width, a matrix comes from memory, which one vector at a time reads best
+)
 
 
 def damping(p: int) -> float:
@@ -27,6 +31,11 @@ def leading(flags: Array, count: int) -> Array:
     if len(flags) <= count:
         return jnp.asarray(places)
     return jnp.sort(jnp.where(flags, places, places + len(flags)))[:count] % len(flags)
+
+
+def times(G: Array, *vectors: Array) -> Any:
+    """The symmetric G times each."""
+    return jnp.stack(vectors) @ G if LARGE < len(G) <= _UNCACHED else [G @ x for x in vectors]
 
 
 def solve_on(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Array, Array]:

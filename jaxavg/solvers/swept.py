@@ -16,7 +16,7 @@ from jax.scipy.linalg import lu_factor, lu_solve
 
 from jaxavg.core.batching import when
 from jaxavg.core.linalg import diagonal, eps, poison, restrict
-from jaxavg.solvers.supports import leading, solve_on
+from jaxavg.solvers.supports import leading, solve_on, times
 
 
 class Swept(NamedTuple):
@@ -47,14 +47,14 @@ def solve_near(
 
     def catch_up(old: Swept) -> Swept:
         at, sign, rows, divide = _change(old, support, width)
-        divided = divide(rows)
+        divided = divide(jnp.eye(width)) @ rows  # LAPACK is slow on so many sides
         M = (old.M - rows.T @ divided).at[at, at].add(-2 * sign)
         return Swept(M, old.base.at[at].set(support[at]), jnp.isfinite(divided[0, 0]))
 
     def solve(near: Swept) -> Array:
         at, sign, rows, divide = _change(near, support, width)
         u = sides * support
-        v, signed = u @ near.M, sign * u[:, at]
+        v, signed = jnp.asarray(times(near.M, *u)), sign * u[:, at]
         return (divide((v[:, at] - signed).T).T @ rows - v).at[:, at].add(2 * signed) * support
 
     # After a guess that failed, G may be nearer, and has none of the rounding that built up. This
