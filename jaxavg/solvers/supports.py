@@ -15,9 +15,7 @@ from jaxavg.core.linalg import eps, restrict, solve_psd
 
 _SMALL = 8  # up to this width, unrolled elimination beats LAPACK and compiles soon enough
 LARGE = 64  # past this width, it pays to gather the support, and to update a solve
-_UNCACHED = (
-    800  # past this width, a matrix comes from memory, which one vector at a time reads best
-)
+_UNCACHED = 800  # past this width, products with single vectors read a matrix faster
 
 
 def damping(p: int) -> float:
