@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import ElasticNet, enet_path, lars_path
 
 import jaxavg as ja
+from jaxavg.solvers.swept import sweep_to, unswept
 
 pytestmark = pytest.mark.filterwarnings("ignore:Tuning chose")
 BIC = ja.Lasso(tune="bic")
@@ -88,12 +89,29 @@ def test_many_correlated_columns_keep_the_path_optimal_and_independent(n, p, see
     assert np.linalg.matrix_rank(chosen - chosen.mean(axis=0)) == chosen.shape[1]
 
 
-def test_a_path_on_more_columns_than_the_cache_holds():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(1000, 810)) + rng.normal(size=(1000, 1))
-    y = X[:, :40] @ rng.normal(size=40) + rng.normal(size=1000)
+def test_sweeps_stay_exact_over_many_changes_of_correlated_columns():
+    rng, p, lam = np.random.default_rng(0), 200, 0.01
+    G = np.corrcoef(rng.normal(size=(400, p)).cumsum(axis=1).T)
+    c, signs = G @ rng.normal(size=p), np.zeros(p)
+    swept, solve = unswept(jnp.asarray(G), c, jnp.array(True)), jax.jit(sweep_to)
+    for _ in range(150):
+        signs[rng.choice(p, 8)] = rng.choice([-1, 0, 1], 8)
+        on = signs != 0
+        swept, sides = solve(swept, G, c, lam, on, signs)
+        for found, side in zip(np.array(sides), [c - lam * signs, -signs], strict=True):
+            scale = np.linalg.norm(found * on) + np.linalg.norm(side)
+            assert abs(side - G @ (found * on) - found * ~on).max() < 1e-13 * scale
+
+
+def test_a_path_that_sweeps_get_wrong_is_found_by_factors(monkeypatch):
+    def drifting(swept, G, c, lam, support, price):
+        swept, sides = sweep_to(swept, G, c, lam, support, price)
+        return swept, sides * (1 + 1e-6 * (support.sum() > 30))
+
+    monkeypatch.setattr("jaxavg.solvers.active_set.sweep_to", drifting)
+    X, y = ref.random_data(0, 149, 71)  # a shape that nothing else compiles
     path = ja.fit(BIC, X, y).path
-    assert path.df[-1] > 400
+    assert path.df[-1] > 60
     assert_optimal(path, X, y)
 
 

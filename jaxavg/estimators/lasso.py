@@ -13,7 +13,7 @@ from jaxavg.core.fit import Fit, Path
 from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import is_traced, parameters, require_choice, require_count, require_scalar
 from jaxavg.estimators.penalised import Penalised, Scaled, gcv
-from jaxavg.solvers.lasso import Penalty
+from jaxavg.solvers.optimality import Penalty
 
 
 @parameters

@@ -12,7 +12,7 @@ from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import parameters, require_choice, require_scalar
 from jaxavg.estimators.penalised import Penalised, Scaled, gcv
 from jaxavg.solvers.concave import Folded, effective_df, stationary, thresholded
-from jaxavg.solvers.lasso import Penalty
+from jaxavg.solvers.optimality import Penalty
 from jaxavg.solvers.path import Tall
 
 _LEAST_A = {"l1": 0, "scad": 2, "mcp": 1}

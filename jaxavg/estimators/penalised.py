@@ -18,7 +18,7 @@ from jaxavg.core.problem import Problem
 from jaxavg.core.pytree import parameters, require
 from jaxavg.core.status import Status, failure, first_failure, unless_nonnegative
 from jaxavg.estimators.base import Estimator
-from jaxavg.solvers.lasso import Penalty
+from jaxavg.solvers.optimality import Penalty
 from jaxavg.solvers.path import Loss, Tall, differentiable, largest_lam, lasso_path
 from jaxavg.solvers.wide import Wide, working_width
 

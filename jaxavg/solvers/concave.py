@@ -15,7 +15,7 @@ from jax import Array, lax
 from jaxavg.core.batching import looped
 from jaxavg.core.linalg import divide, eps
 from jaxavg.core.pytree import static
-from jaxavg.solvers.lasso import tolerance
+from jaxavg.solvers.optimality import tolerance
 from jaxavg.solvers.path import Tall
 from jaxavg.solvers.supports import damping, solve_each
 

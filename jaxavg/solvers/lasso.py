@@ -1,213 +1,42 @@
-"""The Lasso and elastic net along a falling grid, from a Gram matrix with a unit diagonal.
-
-jaxopt's coordinate descent proposes which columns enter. Active-set steps solve exactly on the
-support, and repair it until the optimality conditions hold. The Lasso is linear in lam on one
-support, so that solve also serves each later value of the grid at which the conditions still hold.
-"""
-
-from functools import partial
-from typing import Any, NamedTuple
+"""The Lasso and elastic net along a falling grid, from a Gram matrix."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.batching import looped, when
-from jaxavg.core.criteria import tie_tolerance
-from jaxavg.core.linalg import eps
-from jaxavg.solvers.backend import load_jaxopt
-from jaxavg.solvers.supports import LARGE, damping, leading, times
-from jaxavg.solvers.swept import Swept, solve_near, unswept
-
-_BOLD = 8  # steps at one lam that may change many columns at once, before single ones take over
-_WINDOW = 16  # values of the grid that one solve is tried on, where there are many columns
-_RIVALS = 24  # columns in a sweep of coordinate descent
+from jaxavg.core.batching import looped
+from jaxavg.solvers.active_set import Task, walk
+from jaxavg.solvers.optimality import certified, tolerance
+from jaxavg.solvers.supports import LARGE
+from jaxavg.solvers.swept import unswept
 
 
-class Penalty(NamedTuple):
-    """lam * sum(l1 |b| + l2 b^2 / 2). Each part has shape (p,)."""
+def follow(task: Task, start: Array, ridged: bool = False) -> tuple[Array, Array]:
+    """The coefficients (g, p) from the solution `start` on, and how many rows are certified.
 
-    l1: Array
-    l2: Array
-    positive: Array  # the coefficients that may not be negative
-
-    def excess(self, lam: Any, b: Array, slope: Array) -> Array:
-        """By how much each optimality condition fails, where `slope` is c - Gb."""
-        slope = slope - lam * self.l2 * b
-        pull = jnp.where(self.positive, slope, jnp.abs(slope)) - lam * self.l1
-        miss = jnp.abs(slope - jnp.where(b < 0, -lam, lam) * self.l1)
-        return jnp.where(b == 0, pull, jnp.where(self.positive & (b < 0), np.inf, miss))
-
-
-def tolerance(size: Array, b: Array, axis: int = -1) -> Array:
-    """How far rounding can move an entry of c - Gb, where `size` is y's root mean square."""
-    return tie_tolerance() * (size + jnp.linalg.norm(b, axis=axis))
-
-
-class _State(NamedTuple):
-    done: Array  # values of the grid that are certified
-    tries: Array  # steps spent on the next one
-    b: Array
-    signs: Array  # 0 off the support
-    safe: Array  # the last certified b, whose columns are independent
-    damping: Array
-    path: Array  # (p, g): long rows are quicker
-    swept: Swept | None
-
-
-def follow(
-    G: Array,
-    c: Array,
-    size: Array,
-    penalty: Penalty,
-    lams: Array,
-    start: Array,
-    ridged: bool = False,
-) -> tuple[Array, Array]:
-    """Minimise b'Gb / 2 - c'b + penalty at each of `lams` (g,), from the solution `start`.
-
-    Returns the coefficients (g, p), and how many leading rows of them are certified. Set `ridged`
-    if there is sure to be a ridge: solves cannot then be updated, so that is not compiled.
+    Set `ridged` if there is sure to be a ridge: sweeps cannot then help, and are not compiled.
     """
-    if len(G) <= LARGE:
-        return _follow(G, c, size, penalty, lams, start, None)
-    swept = None if ridged else unswept(G, jnp.all(penalty.l2 == 0))
+    path = jnp.zeros((len(task.lams), len(start)))
+    if len(start) <= LARGE:
+        return _by_factors(task, start, path)
     # A large G stays in cache if a batch takes its paths one after another.
-    return looped(_follow)(G, c, size, penalty, lams, start, swept)
+    return looped(_by_factors if ridged else _by_sweeps)(task, start, path)
 
 
-def _follow(
-    G: Array,
-    c: Array,
-    size: Array,
-    penalty: Penalty,
-    lams: Array,
-    start: Array,
-    swept: Swept | None,
-) -> tuple[Array, Array]:
-    finite = jnp.isfinite(size + jnp.sum(c + penalty.l1 + penalty.l2) + jnp.sum(lams))
-    limit = jnp.where(finite, 10 * len(c) + 50, 0)
-    twins, slope = _twins(G, penalty), c - G @ start
-    wanted = penalty.excess(lams[0], start, slope) > tolerance(size, start)
-    signs = jnp.sign(jnp.where((start == 0) & wanted & ~twins, slope, start))
-    zero, path = jnp.int32(0), jnp.zeros((len(c), len(lams)))
-    state = _State(zero, zero, start, signs, start, jnp.array(damping(len(c))), path, swept)
-    step = partial(_step, G, c, size, penalty, lams, twins)
-    state = lax.while_loop(lambda s: (s.done < len(lams)) & (s.tries < limit), step, state)
-    return state.path.T, state.done
+def _by_factors(task: Task, start: Array, path: Array) -> tuple[Array, Array]:
+    return walk(task, start, path, jnp.int32(0), None)
 
 
-def _twins(G: Array, penalty: Penalty) -> Array:
-    """(p,) columns that repeat an earlier one at no lower price. They wait for a careful step."""
-    near = 1 - tie_tolerance()
-    same = (jnp.abs(G) >= near) & (penalty.l1[:, None] >= near * penalty.l1)
-    return jnp.any(same & jnp.tri(len(G), k=-1, dtype=bool), axis=1) & (penalty.l2 == 0)
+def _by_sweeps(task: Task, start: Array, path: Array) -> tuple[Array, Array]:
+    """Sweep, check the whole path in one product, and factor from the first row that fails."""
+    G, c, size, penalty, lams = task
 
+    def attempt(old: tuple) -> tuple:
+        path, done, sweeps, _ = old
+        b = jnp.where(done > 0, path[done - 1], start)
+        path, done = walk(task, b, path, done, unswept(G, c, sweeps))
+        slopes, slack = c - path @ G, tolerance(size, path)
+        held = jnp.minimum(done, certified(penalty, lams, path, slopes, slack))
+        return path, jnp.where(sweeps, held, done), False, sweeps & (held < len(lams))
 
-def _propose(G: Array, gradient: Array, signs: Array) -> Array:
-    """(p,) the columns about to enter with these `signs` that others among them make needless.
-
-    With the signs given, the Lasso is a QP on a box. This is a sweep of coordinate descent on it.
-    """
-    at = leading(signs != 0, _RIVALS)
-    box = jnp.where(signs[at] < 0, -np.inf, 0), jnp.where(signs[at] > 0, np.inf, 0)
-    solver, start = load_jaxopt().BoxCDQP(implicit_diff=False, jit=False), jnp.zeros(len(at))
-    objective = G[at[:, None], at], gradient[at]
-    b = solver.update(start, solver.init_state(start), objective, box).params
-    return jnp.zeros(len(G), bool).at[at].set(b == 0) & (signs != 0)
-
-
-def _step(
-    G: Array, c: Array, size: Array, penalty: Penalty, lams: Array, twins: Array, state: _State
-) -> _State:
-    """One exact solve.
-
-    A bold step adds every column that should enter and drops every one that changes sign. That is
-    quick, but can cycle or pick dependent columns. Careful steps then start again from the last
-    solution: they stop at the first change of sign and add one column, so the objective falls.
-    """
-    lam, bold = lams[state.done], state.tries < _BOLD
-    signed = (lam * penalty.l1 > 0) | penalty.positive
-    b, signs = state.b, state.signs
-
-    price = penalty.l1 * signs + penalty.l2 * b
-    descent, entering = c - G @ b - lam * price, signs * (b == 0)
-    rivals = (state.tries == 0) & (jnp.sum(entering != 0) > 1)
-    needless = when(rivals, lambda: _propose(G, -descent, entering), jnp.zeros(len(b), bool))
-    signs = jnp.where(needless & signed, 0, signs)
-
-    # `move` leads to the solution on this support, and `drift` is its change as lam falls.
-    sides, ridge = jnp.stack([descent, price]), lam * penalty.l2 + state.damping
-    support = signs != 0
-    swept, (move, drift), pivot = solve_near(state.swept, G, ridge, support, sides)
-    broken, dependent = ~jnp.isfinite(jnp.sum(move)), bold & ~(pivot > eps() ** 0.5)
-    move = jnp.where(broken, 0, move)
-
-    reach = jnp.where(signed & (move * signs < 0), -b / move, np.inf)
-    length = jnp.where(bold, 1, jnp.minimum(jnp.min(reach), 1))
-    b += length * move
-    slack = tolerance(size, b)
-    negligible = signed & (length == 1) & (b * signs * (1 + lam * penalty.l2) <= slack / 4)
-    leaves = support & ((reach <= length) | negligible)
-    # The slope is taken before they leave: after, nearly every column would seem about to enter.
-    pushed, turn = times(G, b, drift)
-    slope = c - pushed
-    b, signs = jnp.where(leaves, 0, b), jnp.where(leaves, 0, signs)
-    settled = ~(jnp.any(leaves) | broken | dependent)
-
-    # Carry the solution down the grid, as far as it is certified.
-    first, width = _window(len(G), len(lams), state.done)
-    near = lax.dynamic_slice_in_dim(lams, first, width)
-    ahead, slopes = (
-        x[:, None] + (lam - near) * dx[:, None] for x, dx in [(b, drift), (slope, -turn)]
-    )
-    excess = Penalty(*(part[:, None] for part in penalty)).excess(near, ahead, slopes)
-    rows = first + np.arange(width, dtype=np.int32)
-    pending = rows >= state.done
-    fails = ~(jnp.all(excess <= slack, axis=0) & settled)
-    done = jnp.min(jnp.where(pending & fails, rows, first + width))
-    ahead = jnp.where(pending, ahead, lax.dynamic_slice_in_dim(state.path, first, width, 1))
-    advanced = done > state.done
-    safe = jnp.where(advanced, b + (lam - lams[done - 1]) * drift, state.safe)
-
-    # Choose the next support: at this lam, or else at the first one that failed.
-    target = lams[jnp.minimum(done, len(lams) - 1)]
-    b = jnp.where(advanced, b + (lam - target) * drift, b)
-    slope = jnp.where(advanced, slope - (lam - target) * turn, slope)
-    excess = penalty.excess(target, b, slope)
-    wanted = (signs == 0) & (excess > slack)
-    solved = settled & jnp.all((signs == 0) | (excess <= slack))
-    enters = jnp.where(
-        bold | advanced, wanted & ~twins, solved & _first(wanted, excess, signed, slack)
-    )
-    crossed = signed & (b * signs < 0)
-    b = jnp.where(crossed, 0, b)
-    signs = jnp.where(enters, jnp.sign(slope), jnp.where(b == 0, signs * ~crossed, jnp.sign(b)))
-
-    restart = ~advanced & (dependent | (state.tries == _BOLD - 1))
-    return _State(
-        done,
-        jnp.where(advanced, 0, jnp.where(restart, _BOLD, state.tries + 1)),
-        jnp.where(restart, safe, b),
-        jnp.where(restart, jnp.sign(safe), signs),
-        safe,
-        # Rounding can leave the Gram matrix of dependent columns slightly indefinite.
-        jnp.where(broken & ~bold, 16, 1) * state.damping,
-        lax.dynamic_update_slice_in_dim(state.path, ahead, first, 1),
-        swept and swept.checked(drift, (turn - price) * support),
-    )
-
-
-def _window(p: int, g: int, done: Array) -> tuple[Any, int]:
-    """The start and width of the part of the grid to check. With few columns it is all of it."""
-    if p <= 2 * _WINDOW or g <= _WINDOW:
-        return 0, g
-    return jnp.minimum(done, g - _WINDOW), _WINDOW
-
-
-def _first(wanted: Array, excess: Array, signed: Array, slack: Array) -> Array:
-    """The one column to add: unpenalised ones in order, as the rank rule asks, then the worst."""
-    urgency = jnp.where(wanted, jnp.where(signed, excess, np.inf), -np.inf)
-    columns = np.arange(len(wanted))
-    best = jnp.min(jnp.where(urgency >= jnp.max(urgency) - slack, columns, len(wanted)))
-    return wanted & (columns == best)
+    first = path, jnp.int32(0), jnp.all(penalty.l2 == 0), True
+    return lax.while_loop(lambda state: state[-1], attempt, first)[:2]

@@ -9,7 +9,9 @@ from jax import Array, lax
 
 from jaxavg.core.batching import when
 from jaxavg.core.linalg import invert_psd, restrict
-from jaxavg.solvers.lasso import Penalty, follow, tolerance
+from jaxavg.solvers.active_set import Task
+from jaxavg.solvers.lasso import follow
+from jaxavg.solvers.optimality import Penalty, tolerance
 from jaxavg.solvers.supports import damping, project
 from jaxavg.solvers.wide import Wide, screen
 
@@ -64,7 +66,7 @@ def lasso_path(loss: Loss, penalty: Penalty, lams: Array, lead_in: bool) -> tupl
         fall = jnp.maximum(lams[0] / top, 1e-4) ** np.linspace(0, 1, _LEAD_IN, endpoint=False)
         lams = jnp.concatenate([top * fall, lams])
     if isinstance(loss, Tall):
-        path, done = follow(*loss, penalty, lams, jnp.zeros_like(loss.c))
+        path, done = follow(Task(*loss, penalty, lams), jnp.zeros_like(loss.c))
     else:
         narrow, broad = loss.widths
         state = screen(loss, penalty, lams, narrow, jnp.zeros((len(lams), len(loss.c))), 0)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +13,7 @@ from jaxavg.core.batching import looped
 from jaxavg.core.linalg import eps, restrict, solve_psd
 
 _SMALL = 8  # up to this width, unrolled elimination beats LAPACK and compiles soon enough
-LARGE = 64  # past this width, it pays to gather the support, and to update a solve
-_UNCACHED = 800  # past this width, products with single vectors read a matrix faster
+LARGE = 64  # past this width, it pays to gather the support, and to sweep
 
 
 def damping(p: int) -> float:
@@ -29,11 +27,6 @@ def leading(flags: Array, count: int) -> Array:
     if len(flags) <= count:
         return jnp.asarray(places)
     return jnp.sort(jnp.where(flags, places, places + len(flags)))[:count] % len(flags)
-
-
-def times(G: Array, *vectors: Array) -> Any:
-    """The symmetric G times each."""
-    return jnp.stack(vectors) @ G if LARGE < len(G) <= _UNCACHED else [G @ x for x in vectors]
 
 
 def solve_on(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Array, Array]:

@@ -1,12 +1,12 @@
-"""Linear systems on a support that changes by a few columns at a time.
+"""The Lasso's solution on a support that changes by a few columns at a time.
 
-Sweeping a Gram matrix on some columns leaves minus their inverse in their block. A sweep on w more
-columns, in or out, is a change of rank w. So each solve needs one system of order w, and the
-whole matrix is rewritten only when w changes have built up.
+Sweeping a Gram matrix on some columns leaves minus their inverse in their block. It turns a right
+side into the solution on those columns, and into the slope on the others. A sweep on w more
+columns, in or out, is a change of rank w. So each solve reads w rows, and the whole matrix is
+rewritten only when w changes have built up.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -15,67 +15,80 @@ from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
 
 from jaxavg.core.batching import when
-from jaxavg.core.linalg import diagonal, eps, poison, restrict
-from jaxavg.solvers.supports import leading, solve_on, times
+from jaxavg.core.linalg import diagonal, eps, poison, restrict, tiny
+from jaxavg.solvers.supports import leading
 
 
 class Swept(NamedTuple):
     M: Array  # (p, p) G, swept on `base`
+    sides: Array  # (2, p) c and -price, swept with it
     base: Array  # (p,)
-    sound: Array  # whether M is accurate and the ridge negligible. If not, each solve factors G.
-
-    def checked(self, x: Array, residual: Array) -> "Swept":
-        """Given up for good if `residual`, left by the solution x, is more than rounding."""
-        accurate = jnp.max(jnp.abs(residual)) <= eps() ** 0.85 * jnp.linalg.norm(x)
-        return self._replace(sound=self.sound & accurate)
+    price: Array  # (p,) the penalty's derivative over lam, and 0 off `base`
+    probe: Array  # (2, p) an irregular z and Gz, which show an error without a pass over G
+    sound: Array  # whether it can be used
 
 
-def unswept(G: Array, sound: Array) -> Swept:
-    return Swept(G, jnp.zeros(len(G), bool), sound)
+def unswept(G: Array, c: Array, sound: Array) -> Swept:
+    zero, z = jnp.zeros_like(c), np.sin(np.arange(len(c)) ** 2 + 1)
+    return Swept(G, jnp.stack([c, zero]), zero != 0, zero, jnp.stack([z, G @ z]), sound)
 
 
-def solve_near(
-    swept: Swept | None, G: Array, ridge: Array, support: Array, sides: Array
-) -> tuple[Swept | None, Array, Array]:
-    """`swept` for the next solve, and what `solve_on` returns. Without it, G is factored."""
-    if swept is None:
-        return None, *solve_on(G, ridge, support, sides)
+def sweep_to(swept: Swept, G: Array, c: Array, lam: Array, support: Array, price: Array) -> tuple:
+    """`swept` for the next solve, and c - lam price and -price swept on `support`, or NaN."""
     width = min(max(len(G) // 16, 12), 40)
 
+    def changed(old: Swept) -> Array:
+        return (old.base != support) | (old.price != price)
+
     def behind(old: Swept, columns: Any = width) -> Array:
-        return old.sound & (jnp.sum(old.base != support) > columns)
+        return old.sound & (jnp.sum(changed(old)) > columns)
 
-    def catch_up(old: Swept) -> Swept:
-        at, sign, rows, divide = _change(old, support, width)
-        divided = divide(jnp.eye(width)) @ rows  # LAPACK is slow on so many sides
-        M = (old.M - rows.T @ divided).at[at, at].add(-2 * sign)
-        return Swept(M, old.base.at[at].set(support[at]), jnp.isfinite(divided[0, 0]))
-
-    def solve(near: Swept) -> Array:
-        at, sign, rows, divide = _change(near, support, width)
-        u = sides * support
-        v, signed = jnp.asarray(times(near.M, *u)), sign * u[:, at]
-        return (divide((v[:, at] - signed).T).T @ rows - v).at[:, at].add(2 * signed) * support
+    def toward(old: Swept) -> tuple[Swept, Callable]:
+        return _sweep(old, leading(changed(old), width), support, price)
 
     # After a guess that failed, G may be nearer, and has none of the rounding that built up. This
     # loop runs at most once: a branch would copy M when it is not taken.
-    anew = unswept(G, swept.sound)
+    anew = unswept(G, c, swept.sound)._replace(probe=swept.probe)
     swept = lax.while_loop(lambda old: behind(old, jnp.sum(support)), lambda _: anew, swept)
-    swept = lax.while_loop(behind, catch_up, swept)
-    x = when(swept.sound, partial(solve, swept), sides * np.nan)
-    failed = ~jnp.isfinite(jnp.sum(x))
-    return swept, *when(failed, lambda: solve_on(G, ridge, support, sides), (x, jnp.ones(())))
+    swept = lax.while_loop(behind, lambda old: toward(old)[0], swept)
+    there, sweep = toward(swept)  # its M is not used, and so not computed
+    level, rate = there.sides * poison(swept.sound)
+    sides, given = jnp.stack([level + lam * rate, rate]), jnp.stack([c - lam * price, -price])
+
+    # Correlated columns cost digits, which one refinement gives back.
+    x, product = sides * support, given - sides * ~support
+    miss = jnp.abs(product @ swept.probe[0] - x @ swept.probe[1])
+    error = jnp.max(miss / (jnp.linalg.norm(jnp.hstack([x, given]), axis=1) + tiny()))
+    sides = when(error > eps() ** 0.9, lambda: sides + sweep(product - x @ G), sides)
+    return swept._replace(sound=swept.sound & ~(error > eps() ** 0.33)), sides
 
 
-def _change(swept: Swept, support: Array, width: int) -> tuple[Array, Array, Array, Callable]:
-    """The sweep on `width` columns toward `support`, which takes R'A^-1 R + 2 diag(sign) from M.
+def _sweep(old: Swept, at: Array, support: Array, price: Array) -> tuple[Swept, Callable]:
+    """Give the columns `at` their place in `support` and their `price`.
 
-    Returns their places, their signs (1 to enter, -1 to leave and 0 to stay), R, and the product
-    with A^-1, which is NaN if the columns are nearly dependent.
+    Also returns a function that sweeps other sides from scratch.
     """
-    at = leading(swept.base != support, width)
-    sign, rows = support[at] * 1.0 - swept.base[at], swept.M[at]
-    factors = lu_factor(restrict(rows[:, at], sign != 0))
-    moves = (sign != 0) * poison(jnp.min(jnp.abs(diagonal(factors[0]))) > eps() ** 0.25)
-    rows = rows.at[np.arange(width), at].add(-sign)
-    return at, sign, rows, lambda sides: lu_solve(factors, sides * moves[:, None])
+    sign, rows = support[at] * 1.0 - old.base[at], old.M[at]  # 1 to enter, and -1 to leave
+    block, moves, change = rows[:, at], sign != 0, price[at] - old.price[at]
+    # Any asymmetry from rounding would grow with each sweep.
+    factors = lu_factor(restrict(block + block.T, moves) / 2)
+    independent = jnp.min(jnp.abs(diagonal(factors[0]))) > eps() ** 0.25
+    rows = rows.at[np.arange(len(at)), at].add(-sign)
+
+    def divide(a: Array) -> Array:
+        return lu_solve(factors, a.T * moves[:, None] * poison(independent)).T
+
+    def sweep(sides: Array) -> Array:
+        sides = sides * ~old.base - (sides * old.base) @ old.M
+        return sides - divide(sides[:, at]) @ rows
+
+    flips, goal = (jnp.outer(np.arange(2), x) for x in (change * ~moves, price[at]))
+    shares = flips + divide(goal - old.sides[:, at] - flips @ block)
+    divided = divide(jnp.eye(len(at))) @ rows  # LAPACK is slow on so many sides
+    return old._replace(
+        M=(old.M - rows.T @ divided).at[at, at].add(-2 * sign),
+        sides=(old.sides + shares @ rows).at[1, at].add(-change * moves),
+        base=old.base.at[at].set(support[at]),
+        price=old.price.at[at].set(price[at]),
+        sound=independent,
+    ), sweep

@@ -8,7 +8,9 @@ from jax import Array, lax
 
 from jaxavg.core.linalg import tiny
 from jaxavg.core.products import inner_products
-from jaxavg.solvers.lasso import Penalty, follow, tolerance
+from jaxavg.solvers.active_set import Task
+from jaxavg.solvers.lasso import follow
+from jaxavg.solvers.optimality import Penalty, certified, tolerance
 
 _STRIDE = 12  # values of the grid that one working set is tried on
 _ROOMY = 0.2  # a working set stays while the support fills no more than this share of it
@@ -77,14 +79,12 @@ def screen(
 
         at, columns, G = lax.cond(old.stale, choose, lambda: old.working)
         local = Penalty(*(part[at] for part in penalty))
-        found, solved = follow(G, loss.c[at], loss.size, local, ahead, old.b[at], ridged)
+        found, solved = follow(Task(G, loss.c[at], loss.size, local, ahead), old.b[at], ridged)
 
         full = jnp.zeros((stride, len(old.b))).at[:, at].set(found)
         slopes = loss.c - (found @ columns) @ loss.X * loss.unit
-        excess = jnp.max(penalty.excess(ahead[:, None], full, slopes), axis=1)
         slack = 4 * jnp.max(tolerance(loss.size, found))
-        holds = (excess <= slack) & (np.arange(stride) < solved)
-        gained = jnp.min(jnp.where(holds, stride, np.arange(stride))).astype(np.int32)
+        gained = jnp.minimum(solved, certified(penalty, ahead, full, slopes, slack))
         # The first failure shows which columns were missed.
         last = jnp.clip(gained, 0, solved - 1)
         used = jnp.sum(found[last] != 0) / width
