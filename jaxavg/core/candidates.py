@@ -119,12 +119,12 @@ class Nested(Candidates):
         return self.problem.factor.z**2 @ (~self.models.T * 1.0)
 
     def weighted_leverage(self, residuals: Array) -> Array:
-        return residuals**2 @ leverage(self.problem, self.problem.factor.inverse, self.models)
+        return leverage(self.problem, self.problem.factor.inverse, self.models) @ residuals**2
 
     @derived
     def loo(self) -> Array:
         factor = self.problem.factor
-        return loo_residuals(self.problem, factor.inverse, self.models, factor.z)
+        return loo_residuals(self.problem, factor.inverse, self.models, factor.z).T
 
     @property
     def same_span(self) -> Array:
@@ -165,14 +165,14 @@ class Listed(Candidates):
 
     def weighted_leverage(self, residuals: Array) -> Array:
         def total(f: Factor) -> Array:
-            return residuals**2 @ leverage(self.problem, f.inverse, f.active[None])[:, 0]
+            return leverage(self.problem, f.inverse, f.active[None])[0] @ residuals**2
 
         return self._map(total, self.factors, len(self.problem.y))
 
     @derived
     def loo(self) -> Array:
         def column(f: Factor) -> Array:
-            return loo_residuals(self.problem, f.inverse, f.active[None], f.z)[:, 0]
+            return loo_residuals(self.problem, f.inverse, f.active[None], f.z)[0]
 
         return self._map(column, self.factors, len(self.problem.y)).T
 

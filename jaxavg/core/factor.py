@@ -98,8 +98,8 @@ def triangle(
         return jnp.zeros((0, 0)), jnp.zeros((0, 0))
     gram = lax.stop_gradient(X.T @ X if gram is None else gram)
     squares = diagonal(gram)
-    r = cholesky(restrict(gram, squares > 0)) * (squares > 0)
-    inverse = _invert(r)
+    padded = cholesky(restrict(gram, squares > 0))
+    r, inverse = padded * (squares > 0), invert_upper(padded) * (squares > 0)
     accurate = jnp.all(_inflation(squares, inverse) < eps() ** -0.3)
 
     def by_qr() -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
 
 def fingerprint(*objects: Any) -> str:
     """For estimators, DGPs and metrics. It is empty if they hold no code of the user's."""
-    parts = [part for item in objects for part in _parts(_code_in(item), set())]
+    parts = [part for code in map(_code_in, objects) if code for part in _parts(code, set())]
     return hashlib.sha256(b"\0".join(parts)).hexdigest() if parts else ""
 
 

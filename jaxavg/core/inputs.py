@@ -14,13 +14,17 @@ _COPIED = 12_800  # JAX copies fewer numbers than this in the caller's thread
 _LARGE = 2**20
 
 
+def _address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
 def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
     """An array that JAX takes on CPU without a copy: in row order, and aligned to 64 bytes."""
     size = math.prod(shape)
     if size >= _LARGE:
         gc.collect(0)  # or JAX would still hold the one that it took last
     memory = np.empty(size + 8)
-    return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)
+    return memory[-_address(memory) % 64 // 8 :][:size].reshape(shape)
 
 
 def aligned(array: Any) -> Any:
@@ -54,7 +58,7 @@ def as_real(name: str, values: Any) -> Any:
 
 
 def _is_ready(array: Any) -> bool:
-    return array.dtype == float and array.flags.c_contiguous and array.ctypes.data % 64 == 0
+    return array.dtype == float and array.flags.c_contiguous and _address(array) % 64 == 0
 
 
 def as_vector(name: str, values: Any, rows: int) -> Any:

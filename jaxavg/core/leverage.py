@@ -1,4 +1,7 @@
-"""Leverage and leave-one-out residuals, for a chain of nested models that share a basis."""
+"""Leverage and leave-one-out residuals, for a chain of nested models that share a basis.
+
+Rows go on the last axis, which is long and so vectorises.
+"""
 
 from typing import Any
 
@@ -8,7 +11,7 @@ from jax import Array, lax
 
 from jaxavg.core.batching import when
 from jaxavg.core.factor import rank_tolerance
-from jaxavg.core.linalg import divide, eps
+from jaxavg.core.linalg import divide, eps, stored
 from jaxavg.core.problem import Problem
 
 
@@ -22,28 +25,36 @@ def base_leverage(problem: Problem) -> Array:
     return problem.weigh(problem.ones) ** 2 / problem.total * problem.spec.intercept
 
 
+def _basis(problem: Problem, inverse: Array) -> Array:
+    """(p, n) the orthonormal basis Xc inverse, transposed."""
+    return stored(inverse.T) @ stored(problem.Xc.T)
+
+
+def _hat(problem: Problem, basis: Array, chain: Any) -> Array:
+    return base_leverage(problem) + (chain * 1.0) @ basis**2
+
+
 def leverage(problem: Problem, inverse: Array, chain: Any) -> Array:
-    """(n, m) the hat values of the models `chain` (m, p), whose basis is Xc inverse."""
-    return base_leverage(problem)[:, None] + (problem.Xc @ inverse) ** 2 @ (chain.T * 1.0)
+    """(m, n) the hat values of the models `chain` (m, p), whose basis is Xc inverse."""
+    return _hat(problem, _basis(problem, inverse), chain)
 
 
 def loo_residuals(problem: Problem, inverse: Array, chain: Any, z: Array) -> Array:
-    """(n, m) what refitting without each row, under the rank rule, would leave in that row."""
-    basis, effects = problem.Xc @ inverse, z[:, None] * chain.T
-    residuals = problem.yc[:, None] - basis @ effects
-    slack = 1 - leverage(problem, inverse, chain)
+    """(m, n) what refitting without each row, under the rank rule, would leave in that row."""
+    basis, effects = _basis(problem, inverse), z * chain
+    residuals, slack = problem.yc - effects @ basis, 1 - _hat(problem, basis, chain)
     loo = residuals * divide(1, slack, slack > least_slack())
     if problem.known is not None or problem.spec.p == 0:  # Gaussian rows never have leverage 1
         return loo
 
     def refitted() -> Array:
         # Without such a row the columns obey X v = 0, and the last one involved is aliased.
-        v = basis @ inverse.T
-        size = jnp.abs(lax.stop_gradient(v)) * jnp.sqrt(lax.stop_gradient(problem.squares))
-        involved = size > rank_tolerance() * jnp.max(size, axis=1, keepdims=True)
-        columns = np.arange(problem.spec.p)
-        last = columns == jnp.max(jnp.where(involved, columns, -1), axis=1, keepdims=True)
-        return jnp.where(slack > least_slack(), loo, divide(1, v, last) @ (inverse @ effects))
+        v = inverse @ basis
+        size = lax.stop_gradient(jnp.abs(v) * jnp.sqrt(problem.squares)[:, None])
+        involved = size > rank_tolerance() * jnp.max(size, axis=0)
+        columns = np.arange(problem.spec.p)[:, None]
+        last = columns == jnp.max(jnp.where(involved, columns, -1), axis=0)
+        return jnp.where(slack > least_slack(), loo, effects @ inverse.T @ divide(1, v, last))
 
     # Leverage grows along the chain, so a row that ever has leverage 1 has it in the last model.
-    return when(jnp.min(slack[:, -1]) <= 2 * least_slack(), refitted, loo)
+    return when(jnp.min(slack[-1]) <= 2 * least_slack(), refitted, loo)

@@ -64,14 +64,15 @@ def diagonal(A: Array) -> Array:
 
 
 def _lower(A: Array) -> Array:
-    return lax.linalg.cholesky(A, symmetrize_input=False)
+    # The transpose of a symmetric matrix is already in LAPACK's order.
+    return lax.linalg.cholesky(A.T, symmetrize_input=False)
 
 
 @jax.custom_jvp
 @looped
 def invert_upper(R: Array) -> Array:
     """The inverse of an upper triangle."""
-    return solve_triangular(R, jnp.eye(len(R), dtype=R.dtype), trans=1).T
+    return solve_triangular(R.T, jnp.eye(len(R), dtype=R.dtype), lower=True).T
 
 
 @invert_upper.defjvp

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxavg.core.derived import Traced, derived
 from jaxavg.core.factor import Factor, from_sums, triangle
-from jaxavg.core.linalg import divide, eps, invert_upper, tangent, tiny
+from jaxavg.core.linalg import divide, eps, invert_upper, stored, tangent, tiny
 from jaxavg.core.spec import Spec
 from jaxavg.core.sums import OnePass, Sums
 
@@ -80,7 +80,7 @@ class Problem(Traced):
             lambda a: lax.dynamic_slice_in_dim(a, start, size),
             (self.X, self.y, self.ones, self.weight),
         )
-        return _Block(self.spec, X, y, self.n, ones, weight, self.known, self)
+        return _Block(self.spec, X, stored(y), self.n, ones, weight, self.known, self)
 
     def mean(self, name: Literal["X", "y"]) -> Array:
         """The weighted mean over rows."""

@@ -177,14 +177,14 @@ def _leave_one_out(
     it has residuals e with e'r = r'r and leverage above h, so by Cauchy-Schwarz its error is at
     least (r'r)^2 / |r (1 - h)|^2.
     """
-    press = jnp.sum(loo_residuals(problem, part.inverse, runs, part.z) ** 2, axis=0)
+    press = jnp.sum(loo_residuals(problem, part.inverse, runs, part.z) ** 2, axis=1)
     press = jnp.where((rss <= problem.floor) & (press * eps() ** 0.5 < rss), rss, press)
     step = divide(part.coef, jnp.sum(part.inverse**2, axis=1), sure)
     coefs = part.coef[:, None] - part.inverse @ part.inverse.T * step  # without each column
-    r = problem.yc[:, None] - problem.Xc @ coefs
+    r = problem.yc - coefs.T @ problem.Xc.T
     before = column_place < column_place[:, None]
-    squares = jnp.sum(r**2, axis=0)
-    shrunk = jnp.sum((r * (1 - leverage(problem, part.inverse, before))) ** 2, axis=0)
+    squares = jnp.sum(r**2, axis=1)
+    shrunk = jnp.sum((r * (1 - leverage(problem, part.inverse, before))) ** 2, axis=1)
     bounds = squares * divide(squares, shrunk, (squares > problem.floor) & (shrunk > 0))
     bounds = _by_term(problem, bounds) * (1 - eps() ** 0.4)
     return jnp.maximum(press, problem.floor), jnp.maximum(bounds, problem.floor)

@@ -95,7 +95,7 @@ def _descend(H: Array, b: Array, project: Callable, start: Array, steps: int) ->
         value_and_grad=True,
         stepsize=1.0,
         maxiter=steps,
-        tol=1e-5,
+        tol=2e-3,
         implicit_diff=False,
         unroll=False,
     )

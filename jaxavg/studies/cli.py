@@ -1,6 +1,7 @@
 """Run a published study, print its table, and write it and its figure to a folder."""
 
 import argparse
+import atexit
 import gc
 import importlib
 from pathlib import Path
@@ -22,6 +23,7 @@ def main(argv: list[str] | None = None) -> None:
     options = vars(parser.parse_args(argv))
     name, out = options.pop("study"), options.pop("out")
     gc.set_threshold(100_000)  # tracing makes millions of objects, and few of them are garbage
+    atexit.register(gc.freeze)  # or Python searches them all for half a second as it exits
     module = importlib.import_module(f"jaxavg.studies.{name.replace('-', '_')}")
     try:
         out.mkdir(parents=True, exist_ok=True)
