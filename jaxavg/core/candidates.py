@@ -132,8 +132,8 @@ class Nested(Candidates):
         return self.k[:, None] == self.k
 
     def coef(self, weights: Array) -> Array:
-        factor = self.problem.factor
-        return factor.inverse @ stored(factor.z * stored(weights @ (self.models * 1.0)))
+        shares = stored(weights @ (self.models * 1.0))
+        return self.problem.solve(stored(self.problem.factor.z * shares))
 
 
 class Listed(Candidates):

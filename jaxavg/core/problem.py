@@ -13,6 +13,7 @@ from jaxavg.core.derived import Traced, derived
 from jaxavg.core.factor import Factor, from_sums, triangle
 from jaxavg.core.linalg import divide, eps, invert_upper, stored, tangent, tiny
 from jaxavg.core.spec import Spec
+from jaxavg.core.substitution import solve_upper
 from jaxavg.core.sums import OnePass, Sums
 
 T = TypeVar("T")
@@ -174,6 +175,12 @@ class Problem(Traced):
 
         r, inverse = triangle(self.Xc, self.gram, lambda: anew().Xc)
         return from_sums(r, inverse, self.cross, self.tss, total)
+
+    def solve(self, z: Array) -> Array:
+        """(p,) the coefficients whose fit is z (p,) in the factor's basis."""
+        if self.known is None or self.spec.p == 0:
+            return self.factor.inverse @ z
+        return solve_upper(self.known.r, self.known.inverse, z)
 
     @derived
     def residuals(self) -> Array:

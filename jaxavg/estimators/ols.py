@@ -32,4 +32,5 @@ class OLS(Estimator):
             return full.average(jnp.ones(1), full.deviance[0] / problem.n, full.valid)
         status = failure(problem.rank >= problem.n, Status.NO_CANDIDATE)
         criterion = problem.factor.rss / problem.n
-        return Fit(problem.factor.coef, criterion=criterion, models=models, status=status)
+        coef = problem.solve(problem.factor.z)
+        return Fit(coef, criterion=criterion, models=models, status=status)
