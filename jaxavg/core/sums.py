@@ -38,7 +38,8 @@ class Sums(Traced):
 
     @derived
     def gram(self) -> Array:
-        return self.problem.sum_over_rows(lambda rows: inner_products(rows.centred)[0])
+        size = quick_rows(self.problem.spec.p + 1)
+        return self.problem.sum_over_rows(lambda rows: inner_products(rows.centred)[0], size)
 
     @derived
     def squares(self) -> Array:

@@ -40,7 +40,7 @@ class Scaled(NamedTuple):
     @classmethod
     def build(cls, problem: Problem, standardize: bool, allowed: Any = True) -> "Scaled":
         total, spec = problem.total, problem.spec
-        tall = spec.p <= working_width(len(problem.y))
+        tall = spec.p <= 1.75 * working_width(len(problem.y))  # one Gram matrix beats several
         gram = problem.gram if tall else None
         squares = problem.squares
         # The units of b are a free choice, and so need no derivative.

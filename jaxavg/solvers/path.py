@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxavg.core.batching import when
-from jaxavg.core.linalg import invert_psd, restrict
+from jaxavg.core.linalg import invert_psd, restrict, stored
 from jaxavg.solvers.active_set import Task
 from jaxavg.solvers.lasso import follow
 from jaxavg.solvers.optimality import Penalty, tolerance
@@ -31,7 +31,7 @@ class Tall(NamedTuple):
 
     def square(self, b: Array) -> Array:
         """b'Gb."""
-        return jnp.sum(b * (b @ self.G), axis=-1)
+        return jnp.sum(b * stored(b @ self.G), axis=-1)
 
     def block(self, priority: Array) -> tuple[Array, Array]:
         """The indices and Gram matrix of as many columns as any support holds, by priority."""

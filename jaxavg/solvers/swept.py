@@ -35,7 +35,7 @@ def unswept(G: Array, c: Array, sound: Array) -> Swept:
 
 def sweep_to(swept: Swept, G: Array, c: Array, lam: Array, support: Array, price: Array) -> tuple:
     """`swept` for the next solve, and c - lam price and -price swept on `support`, or NaN."""
-    width = min(max(len(G) // 16, 12), 40)
+    width = round(1.5 * len(G) ** 0.5)  # balances the rows that a solve reads with the rewrites
 
     def changed(old: Swept) -> Array:
         return (old.base != support) | (old.price != price)
