@@ -37,12 +37,12 @@ def assert_same(actual, expected, atol=1e-9):
     assert_array_equal(actual == 0, abs(expected) < 1e-13)
 
 
-@pytest.mark.parametrize("shape", ["wage1", (60, 6), (30, 300)], ids=str)
+@pytest.mark.parametrize("shape", ["wage1", (60, 6), (30, 600)], ids=str)
 def test_path_matches_sklearn(shape):
     X, y = ref.wage1() if shape == "wage1" else ref.random_data(0, *shape)
     path, Z = ja.fit(BIC, X, y).path, (X - X.mean(axis=0)) / X.std(axis=0)
     top = abs(y @ Z).max() / len(y)
-    assert_allclose(path.lam, top * np.geomspace(1, 1e-2 if shape == (30, 300) else 1e-4, 100))
+    assert_allclose(path.lam, top * np.geomspace(1, 1e-2 if shape == (30, 600) else 1e-4, 100))
     knots, _, coef = lars_path(Z, y - y.mean(), method="lasso", alpha_min=0.9 * float(path.lam[-1]))
     expected = np.array([np.interp(path.lam, knots[::-1], row[::-1]) for row in coef]).T
     assert_same(path.coef * X.std(axis=0), expected)
@@ -50,7 +50,7 @@ def test_path_matches_sklearn(shape):
     assert_array_equal(path.df, np.sum(path.coef != 0, axis=1) + 1)
 
 
-@pytest.mark.parametrize(("n", "p", "l1_ratio"), [(60, 6, 0.5), (30, 300, 0.5), (30, 300, 0.002)])
+@pytest.mark.parametrize(("n", "p", "l1_ratio"), [(60, 6, 0.5), (30, 600, 0.5), (30, 600, 0.002)])
 def test_elastic_net_matches_sklearn(n, p, l1_ratio):
     X, y = ref.random_data(0, n, p)
     path = ja.fit(ja.Lasso(tune="bic", l1_ratio=l1_ratio), X, y).path
@@ -71,7 +71,7 @@ def test_paths_to_a_support_of_most_columns(noise):
     assert_optimal(path, X, y)
 
 
-@pytest.mark.parametrize(("n", "p"), [(300, 90), (60, 400)])
+@pytest.mark.parametrize(("n", "p"), [(300, 90), (60, 400), (60, 600)])
 @given(seed=st.integers(0, 10**6), kind=st.sampled_from(["factor", "walk", "twins", "dummies"]))
 def test_many_correlated_columns_keep_the_path_optimal_and_independent(n, p, seed, kind):
     rng = np.random.default_rng(seed)
@@ -89,9 +89,10 @@ def test_many_correlated_columns_keep_the_path_optimal_and_independent(n, p, see
     assert np.linalg.matrix_rank(chosen - chosen.mean(axis=0)) == chosen.shape[1]
 
 
-def test_sweeps_stay_exact_over_many_changes_of_correlated_columns():
-    rng, p, lam = np.random.default_rng(0), 200, 0.01
-    G = np.corrcoef(rng.normal(size=(400, p)).cumsum(axis=1).T)
+@pytest.mark.parametrize("p", [200, 741], ids=["one panel", "two panels"])
+def test_sweeps_stay_exact_over_many_changes_of_correlated_columns(p):
+    rng, lam = np.random.default_rng(0), 0.01
+    G = np.corrcoef(rng.normal(size=(2 * p, p)).cumsum(axis=1).T)
     c, signs = G @ rng.normal(size=p), np.zeros(p)
     swept, solve = unswept(jnp.asarray(G), c, jnp.array(True)), jax.jit(sweep_to)
     for _ in range(150):
@@ -124,6 +125,17 @@ def test_paths_to_a_large_support_under_vmap_and_with_a_ridge():
         assert_same(coef * X.std(axis=0), expected.T)
 
 
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.4])
+def test_scores_on_twice_as_many_columns_as_rows(l1_ratio):
+    rng, n, p = np.random.default_rng(0), 150, 300
+    X = rng.normal(size=(n, p)) + rng.normal(size=(n, 1))
+    y = X[:, :20] @ rng.normal(size=20) + rng.normal(size=n)
+    path = ja.fit(ja.Lasso(tune="gcv", l1_ratio=l1_ratio), X, y).path
+    assert 20 < path.df[-1] < n
+    rss = np.sum((y - y.mean() - path.coef @ (X - X.mean(axis=0)).T) ** 2, axis=1)
+    assert_allclose(path.score, rss / (1 - path.df / n) ** 2, rtol=1e-10)
+
+
 def test_ridge():
     X, y = ref.random_data(0)
     Z = (X - X.mean(axis=0)) / X.std(axis=0)
@@ -132,10 +144,10 @@ def test_ridge():
 
 
 def test_one_lam_on_wide_data_and_its_derivative():
-    X, y = ref.random_data(1, 30, 300)
+    X, y = ref.random_data(1, 30, 600)
     coef, change = jax.jvp(lambda y: ja.fit(ja.Lasso(0.01), X, y).coef, (y,), (X[:, 0],))
     assert_same(coef, sklearn_fit(X, y, 0.01)[1])
-    assert_allclose(change, np.eye(300)[0], atol=1e-10)
+    assert_allclose(change, np.eye(600)[0], atol=1e-10)
 
 
 def test_unstandardised_without_intercept_on_a_grid_in_any_order():

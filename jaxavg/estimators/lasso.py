@@ -81,7 +81,8 @@ class Lasso(Penalised):
         path, certified = self._path(scaled, lams)
         df = jnp.sum(path != 0, axis=1) + 1.0 * problem.spec.intercept
 
-        n, rss = problem.n, scaled.rss(path)
+        slopes = lams[:, None] * self._penalty(scaled, self.l1_ratio).price(path)  # at an optimum
+        n, rss = problem.n, scaled.rss(path, slopes)
         if self.needs_rows:
             score, folds_certified = self._cross_validate(problem, lams)
             certified &= folds_certified

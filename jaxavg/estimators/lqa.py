@@ -73,7 +73,7 @@ class LQA(Penalised):
         b, certified = self._solve(scaled, penalty)
 
         df = effective_df(scaled.loss.G, penalty.ridge(b), b != 0) + spec.intercept
-        score = gcv(scaled.rss(b.T), df, problem.n)
+        score = gcv(scaled.rss(b.T, scaled.loss.slope(b.T)), df, problem.n)
         valid = (self.a > _LEAST_A[self.kind]) & (self.a < np.inf)
         if self.threshold is not None:
             valid &= (self.threshold > 0) & (self.threshold < np.inf)

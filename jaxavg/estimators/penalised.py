@@ -40,7 +40,7 @@ class Scaled(NamedTuple):
     @classmethod
     def build(cls, problem: Problem, standardize: bool, allowed: Any = True) -> "Scaled":
         total, spec = problem.total, problem.spec
-        tall = spec.p <= 1.75 * working_width(len(problem.y))  # one Gram matrix beats several
+        tall = spec.p <= 2 * working_width(len(problem.y))  # one Gram matrix beats several
         gram = problem.gram if tall else None
         squares = problem.squares
         # The units of b are a free choice, and so need no derivative.
@@ -57,10 +57,10 @@ class Scaled(NamedTuple):
         penalised = np.arange(spec.p) >= len(spec.kept)
         return cls(problem, loss, shrink, jnp.where(shrink > 0, scale * penalised, 1))
 
-    def rss(self, path: Array) -> Array:
-        """(g,) for `path` (g, p), and no smaller than the rounding error in it."""
+    def rss(self, path: Array, slopes: Array) -> Array:
+        """(g,) no smaller than its rounding error, from `path` (g, p) and c - Gb on its support."""
         loss = self.loss
-        mean = loss.size**2 - 2 * path @ loss.c + loss.square(path)
+        mean = loss.size**2 - jnp.sum(path * (loss.c + slopes), axis=1)
         floor = 16 * eps() * (loss.size**2 + jnp.sum(path**2, axis=1)) + tiny()
         return self.problem.total * jnp.maximum(mean, floor)
 

@@ -16,6 +16,10 @@ class Penalty(NamedTuple):
     l2: Array
     positive: Array  # the coefficients that may not be negative
 
+    def price(self, b: Array) -> Array:
+        """The derivative over lam, where b is not 0."""
+        return self.l1 * jnp.sign(b) + self.l2 * b
+
     def excess(self, lam: Any, b: Array, slope: Array) -> Array:
         """By how much each optimality condition fails, where `slope` is c - Gb."""
         slope = slope - lam * self.l2 * b

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxavg.core.batching import when
-from jaxavg.core.linalg import invert_psd, restrict, stored
+from jaxavg.core.linalg import invert_psd, restrict
 from jaxavg.solvers.active_set import Task
 from jaxavg.solvers.lasso import follow
 from jaxavg.solvers.optimality import Penalty, tolerance
@@ -28,10 +28,6 @@ class Tall(NamedTuple):
     def slope(self, b: Array) -> Array:
         """c - Gb, for b (..., p)."""
         return self.c - b @ self.G
-
-    def square(self, b: Array) -> Array:
-        """b'Gb."""
-        return jnp.sum(b * stored(b @ self.G), axis=-1)
 
     def block(self, priority: Array) -> tuple[Array, Array]:
         """The indices and Gram matrix of as many columns as any support holds, by priority."""
@@ -86,7 +82,7 @@ def _differentiable_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     path, (loss, penalty, lams) = differentiable(*primals), primals[1:]
 
     def conditions(loss: Loss, penalty: Penalty, lams: Array) -> Array:
-        return loss.slope(path) - lams[:, None] * (penalty.l1 * jnp.sign(path) + penalty.l2 * path)
+        return loss.slope(path) - lams[:, None] * penalty.price(path)
 
     @jax.checkpoint
     def solve(each: tuple) -> Array:

@@ -18,6 +18,8 @@ from jaxavg.core.batching import when
 from jaxavg.core.linalg import diagonal, eps, poison, restrict, tiny
 from jaxavg.solvers.supports import leading
 
+_PANEL = 2**19  # numbers in one part of a product: they stay in cache
+
 
 class Swept(NamedTuple):
     M: Array  # (p, p) G, swept on `base`
@@ -86,9 +88,23 @@ def _sweep(old: Swept, at: Array, support: Array, price: Array) -> tuple[Swept, 
     shares = flips + divide(goal - old.sides[:, at] - flips @ block)
     divided = divide(jnp.eye(len(at))) @ rows  # LAPACK is slow on so many sides
     return old._replace(
-        M=(old.M - rows.T @ divided).at[at, at].add(-2 * sign),
+        M=_subtract(old.M, rows.T, divided).at[at, at].add(-2 * sign),
         sides=(old.sides + shares @ rows).at[1, at].add(-change * moves),
         base=old.base.at[at].set(support[at]),
         price=old.price.at[at].set(price[at]),
         sound=independent,
     ), sweep
+
+
+def _subtract(M: Array, left: Array, right: Array) -> Array:
+    """M - left @ right, in place."""
+    count = -(-M.size // _PANEL)
+    height = len(M) // count
+
+    def panel(start: Any, size: int, M: Array) -> Array:
+        old, part = (lax.dynamic_slice_in_dim(a, start, size) for a in (M, left))
+        return lax.dynamic_update_slice_in_dim(M, old - part @ right, start, 0)
+
+    first = len(M) - (count - 1) * height
+    M = panel(0, first, M)
+    return lax.fori_loop(0, count - 1, lambda i, M: panel(first + i * height, height, M), M)

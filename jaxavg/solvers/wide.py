@@ -33,9 +33,6 @@ class Wide(NamedTuple):
     def slope(self, b: Array) -> Array:
         return self.c - jnp.inner(b * self.unit, self.X) @ self.X * self.unit
 
-    def square(self, b: Array) -> Array:
-        return jnp.sum(jnp.inner(b * self.unit, self.X) ** 2, axis=-1)
-
     def columns(self, at: Array) -> Array:
         return self.X.T[at] * self.unit[at, None]
 

@@ -48,6 +48,7 @@ def glmnet(X: np.ndarray, y: np.ndarray, lams: np.ndarray, call: str, answer: st
 
 
 @row("lasso path, 500 x 5,000", n=500, p=5000)
+@row("lasso path, 900 x 1,800", n=900, p=1800)
 @row("lasso path, 100,000 x 100", n=100_000, p=100)
 @row("lasso path, 5,000 x 1,000", n=5000, p=1000)
 @row("lasso path, 3,000 x 400", n=3000, p=400)
