@@ -63,8 +63,8 @@ def diagonal(A: Array) -> Array:
     return A.ravel()[:: len(A) + 1]
 
 
-def _lower(A: Array) -> Array:
-    # The transpose of a symmetric matrix is already in LAPACK's order.
+def lower_factor(A: Array) -> Array:
+    """Cholesky's L, from one LAPACK call. The transpose of A is already in its order."""
     return lax.linalg.cholesky(A.T, symmetrize_input=False)
 
 
@@ -85,7 +85,7 @@ def _invert_upper_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 @looped
 def cholesky(A: Array) -> Array:
     """The upper triangle R with R'R = A, or NaN if A is not positive definite."""
-    return _lower(A).T
+    return lower_factor(A).T
 
 
 @cholesky.defjvp
@@ -103,7 +103,7 @@ def invert_psd(A: Array) -> Array:
 
 
 def _solve_one(A: Array, b: Array) -> Array:
-    return cho_solve((_lower(A), True), b)
+    return cho_solve((lower_factor(A), True), b)
 
 
 def _solve_batch(A: Array, b: Array) -> Array:

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from jaxavg.core.batching import looped
-from jaxavg.core.linalg import eps, restrict, solve_psd
+from jaxavg.core.linalg import eps, lower_factor, restrict, solve_psd
 
 _SMALL = 8  # up to this width, unrolled elimination beats LAPACK and compiles soon enough
 LARGE = 64  # past this width, it pays to gather the support, and to sweep
@@ -56,9 +56,7 @@ def project(G: Array, support: Array, c: Array) -> Array:
 
 
 def _by_cholesky(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Array, Array]:
-    # The transpose of a symmetric matrix is already in LAPACK's order.
-    H = restrict(G, support, ridge).T
-    lower = lax.linalg.cholesky(H, symmetrize_input=False)
+    lower = lower_factor(restrict(G, support, ridge))
     return cho_solve((lower, True), (sides * support).T).T, jnp.min(jnp.diagonal(lower)) ** 2
 
 
