@@ -1,5 +1,7 @@
 """The pass over the rows loses no digits, whichever form it takes."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -61,6 +63,20 @@ def test_jma_in_blocks_with_none_one_or_many_rows_left_over(n):
     X, y = ref.random_data(0, n, 24)
     whole = ja.fit(ja.JMA(ref.nested(24)), X, y)
     assert_allclose(ja.fit(ja.JMA("nested"), X, y).coef, whole.coef, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "kind", [partial(ja.MMA, robust=True), partial(ja.Select, criterion="cv")], ids=["mma", "cv"]
+)
+def test_leverage_in_blocks_matches_that_of_all_rows_at_once(kind):
+    rng, n, p = np.random.default_rng(0), 90_001, 12
+    X, weight = rng.normal(size=(n, p)), rng.uniform(size=n)
+    X[:, 2] = np.arange(n) == 50_000  # a row of leverage 1
+    y = X @ 0.4 ** np.arange(p) + rng.normal(size=n) * X[:, 0]
+    blocks, whole = (ja.fit(kind(m), X, y, sample_weight=weight) for m in ("nested", ref.nested(p)))
+    assert 3 < whole.inclusion.sum() < p
+    assert_allclose(blocks.criterion, whole.criterion, rtol=1e-12)
+    assert_allclose(blocks.coef, whole.coef, atol=1e-10)
 
 
 @pytest.mark.parametrize("scale", [1e150, 1e151, 5e151, 1e152])

@@ -43,8 +43,8 @@ class Candidates(Traced, ABC):
         """(n, m) leave-one-out residuals."""
 
     @abstractmethod
-    def weighted_leverage(self, residuals: Array) -> Array:
-        """(m,) the sum over rows of the squared `residuals` (n,) times the hat value."""
+    def weighted_leverage(self) -> Array:
+        """(m,) the sum over rows of the full model's squared residual times the hat value."""
 
     @abstractmethod
     def coef(self, weights: Array) -> Array:
@@ -118,8 +118,16 @@ class Nested(Candidates):
     def excess(self) -> Array:
         return self.problem.factor.z**2 @ (~self.models.T * 1.0)
 
-    def weighted_leverage(self, residuals: Array) -> Array:
-        return leverage(self.problem, self.problem.factor.inverse, self.models) @ residuals**2
+    def weighted_leverage(self) -> Array:
+        return self.problem.sum_over_rows(
+            lambda rows: leverage(rows, rows.factor.inverse, self.models) @ rows.residuals**2
+        )
+
+    @property
+    def press(self) -> Array:
+        return self.problem.sum_over_rows(
+            lambda rows: jnp.sum(Nested(rows, self.models).loo ** 2, axis=0)
+        )
 
     @derived
     def loo(self) -> Array:
@@ -163,7 +171,9 @@ class Listed(Candidates):
     def lost(self) -> Array:
         return self.problem.factor.z - self.coefs @ self.problem.factor.r.T
 
-    def weighted_leverage(self, residuals: Array) -> Array:
+    def weighted_leverage(self) -> Array:
+        residuals = self.problem.residuals
+
         def total(f: Factor) -> Array:
             return leverage(self.problem, f.inverse, f.active[None])[0] @ residuals**2
 

@@ -14,6 +14,8 @@ from jaxavg.core.factor import rank_tolerance
 from jaxavg.core.linalg import divide, eps, stored
 from jaxavg.core.problem import Problem
 
+_CACHED = 2**20  # numbers in X, at most, for which a transposed copy pays
+
 
 def least_slack() -> float:
     """A row has leverage 1 if 1 - h is no more than this."""
@@ -27,6 +29,8 @@ def base_leverage(problem: Problem) -> Array:
 
 def _basis(problem: Problem, inverse: Array) -> Array:
     """(p, n) the orthonormal basis Xc inverse, transposed."""
+    if problem.X.size > _CACHED:
+        return (problem.Xc @ inverse).T
     return stored(inverse.T) @ stored(problem.Xc.T)
 
 
@@ -49,7 +53,7 @@ def loo_residuals(problem: Problem, inverse: Array, chain: Any, z: Array) -> Arr
 
     def refitted() -> Array:
         # Without such a row the columns obey X v = 0, and the last one involved is aliased.
-        v = inverse @ basis
+        v = inverse @ _basis(problem, inverse)  # anew, or the branch would hold a copy
         size = lax.stop_gradient(jnp.abs(v) * jnp.sqrt(problem.squares)[:, None])
         involved = size > rank_tolerance() * jnp.max(size, axis=0)
         columns = np.arange(problem.spec.p)[:, None]

@@ -84,8 +84,8 @@ class Subsets(Candidates):
         """`project_loo` as if a model's rows had equal leverage, at the cost of one row."""
         return self.tree.residual(u @ self._rows[0]) * self.n / jnp.maximum(self.n - self.k, 1)
 
-    def weighted_leverage(self, residuals: Array) -> Array:
-        problem = self.problem
+    def weighted_leverage(self) -> Array:
+        problem, residuals = self.problem, self.problem.residuals
         # p rows with the inner products of the n weighted ones give the same sum.
         root = triangle(residuals[:, None] * (problem.Xc @ problem.factor.inverse))[0]
 

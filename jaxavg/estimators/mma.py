@@ -68,9 +68,8 @@ class MMA(OverModels):
 
     def _robust_cost(self, candidates: Candidates) -> Array:
         problem = candidates.problem
-        residuals = problem.residuals
         inflation = divide(problem.n, problem.n - problem.rank, problem.rank < problem.n)
-        return self.penalty * inflation * candidates.weighted_leverage(residuals)
+        return self.penalty * inflation * candidates.weighted_leverage()
 
 
 def _nested(candidates: Candidates, price: Array) -> Fit:
