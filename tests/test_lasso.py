@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import ElasticNet, enet_path, lars_path
 
 import jaxavg as ja
-from jaxavg.solvers.swept import sweep_to, unswept
+from jaxavg.solvers.swept import probe_of, sweep_to, unswept
 
 pytestmark = pytest.mark.filterwarnings("ignore:Tuning chose")
 BIC = ja.Lasso(tune="bic")
@@ -94,7 +94,7 @@ def test_sweeps_stay_exact_over_many_changes_of_correlated_columns(p):
     rng, lam = np.random.default_rng(0), 0.01
     G = np.corrcoef(rng.normal(size=(2 * p, p)).cumsum(axis=1).T)
     c, signs = G @ rng.normal(size=p), np.zeros(p)
-    swept, solve = unswept(jnp.asarray(G), c, jnp.array(True)), jax.jit(sweep_to)
+    swept, solve = unswept(jnp.asarray(G), c, probe_of(G), jnp.array(True)), jax.jit(sweep_to)
     for _ in range(150):
         signs[rng.choice(p, 8)] = rng.choice([-1, 0, 1], 8)
         on = signs != 0

@@ -36,7 +36,7 @@ class Spec:
         labels = range(p) if groups is None else tuple(as_list(groups))
         if len(labels) != p:
             raise ValueError(f"groups has {len(labels)} labels, but X has {p} columns.")
-        keep = keep if isinstance(keep, tuple) else tuple(as_list(keep))
+        keep = tuple(as_list(keep))
         for j in keep:
             if isinstance(j, bool) or not isinstance(j, int | np.integer) or not -p <= j < p:
                 raise ValueError(f"keep takes column indices from 0 to {p - 1}, but holds {j!r}.")

@@ -78,10 +78,11 @@ class Lasso(Penalised):
         # As in glmnet, ridge regression takes the grid of a nearly pure ridge.
         l1 = self._penalty(scaled, jnp.maximum(self.l1_ratio, 1e-3)).l1
         lams = self._grid(scaled, l1, some_free)
-        path, certified = self._path(scaled, lams)
+        penalty = self._penalty(scaled, self.l1_ratio)
+        path, certified = scaled.lasso(penalty, lams, self.lam is not None)
         df = jnp.sum(path != 0, axis=1) + 1.0 * problem.spec.intercept
 
-        slopes = lams[:, None] * self._penalty(scaled, self.l1_ratio).price(path)  # at an optimum
+        slopes = lams[:, None] * penalty.price(path)  # at an optimum
         n, rss = problem.n, scaled.rss(path, slopes)
         if self.needs_rows:
             score, folds_certified = self._cross_validate(problem, lams)
@@ -111,9 +112,6 @@ class Lasso(Penalised):
         l1, l2 = l1_ratio * weights, (1 - l1_ratio) * weights * scaled.scale
         return Penalty(l1, l2, jnp.zeros(len(weights), bool))
 
-    def _path(self, scaled: Scaled, lams: Array) -> tuple[Array, Array]:
-        return scaled.lasso(self._penalty(scaled, self.l1_ratio), lams, self.lam is not None)
-
     def _cross_validate(self, problem: Problem, lams: Array) -> tuple[Array, Array]:
         """(g,) mean squared errors on held-out rows, and whether every fold is certified."""
         rows = len(problem.y)
@@ -130,7 +128,8 @@ class Lasso(Penalised):
             training = jnp.where(folds == label, 0, weight)
             train = replace(problem, n=jnp.sum(training > 0), weight=training, known=None)
             scaled = self._scaled(train, self.standardize, self._weights(train) < np.inf)
-            path, certified = self._path(scaled, lams)
+            penalty = self._penalty(scaled, self.l1_ratio)
+            path, certified = scaled.lasso(penalty, lams, self.lam is not None)
 
             def errors(rows: Problem) -> Array:
                 fitted = (path * scaled.shrink) @ (rows.X - train.x_mean).T

@@ -7,7 +7,7 @@ from jaxavg.core.batching import looped
 from jaxavg.solvers.active_set import Task, walk
 from jaxavg.solvers.optimality import certified, tolerance
 from jaxavg.solvers.supports import LARGE
-from jaxavg.solvers.swept import unswept
+from jaxavg.solvers.swept import probe_of, unswept
 
 
 def follow(task: Task, start: Array, ridged: bool = False) -> tuple[Array, Array]:
@@ -33,7 +33,7 @@ def _by_sweeps(task: Task, start: Array, path: Array) -> tuple[Array, Array]:
     def attempt(old: tuple) -> tuple:
         path, done, sweeps, _ = old
         b = jnp.where(done > 0, path[done - 1], start)
-        path, done = walk(task, b, path, done, unswept(G, c, sweeps))
+        path, done = walk(task, b, path, done, unswept(G, c, probe_of(G), sweeps))
         slopes, slack = c - path @ G, tolerance(size, path)
         held = jnp.minimum(done, certified(penalty, lams, path, slopes, slack))
         return path, jnp.where(sweeps, held, done), False, sweeps & (held < len(lams))

@@ -26,13 +26,19 @@ class Swept(NamedTuple):
     sides: Array  # (2, p) c and -price, swept with it
     base: Array  # (p,)
     price: Array  # (p,) the penalty's derivative over lam, and 0 off `base`
-    probe: Array  # (2, p) an irregular z and Gz, which show an error without a pass over G
+    probe: Array
     sound: Array  # whether it can be used
 
 
-def unswept(G: Array, c: Array, sound: Array) -> Swept:
-    zero, z = jnp.zeros_like(c), np.sin(np.arange(len(c)) ** 2 + 1)
-    return Swept(G, jnp.stack([c, zero]), zero != 0, zero, jnp.stack([z, G @ z]), sound)
+def probe_of(G: Array) -> Array:
+    """(2, p) an irregular z and Gz, which show an error without a pass over G."""
+    z = np.sin(np.arange(len(G)) ** 2 + 1)
+    return jnp.stack([z, G @ z])
+
+
+def unswept(G: Array, c: Array, probe: Array, sound: Array) -> Swept:
+    zero = jnp.zeros_like(c)
+    return Swept(G, jnp.stack([c, zero]), zero != 0, zero, probe, sound)
 
 
 def sweep_to(swept: Swept, G: Array, c: Array, lam: Array, support: Array, price: Array) -> tuple:
@@ -50,7 +56,7 @@ def sweep_to(swept: Swept, G: Array, c: Array, lam: Array, support: Array, price
 
     # After a guess that failed, G may be nearer, and has none of the rounding that built up. This
     # loop runs at most once: a branch would copy M when it is not taken.
-    anew = unswept(G, c, swept.sound)._replace(probe=swept.probe)
+    anew = unswept(G, c, swept.probe, swept.sound)
     swept = lax.while_loop(lambda old: behind(old, jnp.sum(support)), lambda _: anew, swept)
     swept = lax.while_loop(behind, lambda old: toward(old)[0], swept)
     there, sweep = toward(swept)  # its M is not used, and so not computed
