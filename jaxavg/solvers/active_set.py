@@ -43,7 +43,7 @@ class _State(NamedTuple):
     slope: Array  # c - Gb, before any column left
     safe: Array  # the last certified b, whose columns are independent
     damping: Array
-    path: Array  # (p, g): long rows are quicker
+    path: Array  # with the grid on `_grid_axis`
     swept: Swept | None
 
 
@@ -55,11 +55,16 @@ def walk(task: Task, start: Array, path: Array, done: Array, swept: Swept | None
     twins, slope = _twins(G, penalty), c - G @ start
     wanted = penalty.excess(lams[done], start, slope) > tolerance(size, start)
     signs = jnp.sign(jnp.where((start == 0) & wanted & ~twins, slope, start))
-    ridge = jnp.array(damping(len(c)))
-    state = _State(done, jnp.int32(0), start, signs, slope, start, ridge, path.T, swept)
+    ridge, path = jnp.array(damping(len(c))), jnp.moveaxis(path, 0, _grid_axis(G))
+    state = _State(done, jnp.int32(0), start, signs, slope, start, ridge, path, swept)
     step = partial(_step, task, twins)
     state = lax.while_loop(lambda s: (s.done < len(lams)) & (s.tries < limit), step, state)
-    return state.path.T, state.done
+    return jnp.moveaxis(state.path, _grid_axis(G), 0), state.done
+
+
+def _grid_axis(G: Array) -> int:
+    """Long rows are quicker, so with few columns the grid goes last."""
+    return int(len(G) <= 2 * _WINDOW)
 
 
 def _twins(G: Array, penalty: Penalty) -> Array:
@@ -137,17 +142,19 @@ def _step(task: Task, twins: Array, state: _State) -> _State:
     settled = ~(jnp.any(leaves) | broken | dependent)
 
     # Carry the solution down the grid, as far as it is certified.
-    first, width = _window(len(G), len(lams), state.done)
-    near = lax.dynamic_slice_in_dim(lams, first, width)
+    (first, width), axis = _window(len(G), len(lams), state.done), _grid_axis(G)
+    by_lam, by_column = (partial(jnp.expand_dims, axis=a) for a in (1 - axis, axis))
+    near = by_lam(lax.dynamic_slice_in_dim(lams, first, width))
     ahead, slopes = (
-        x[:, None] + (lam - near) * dx[:, None] for x, dx in [(b, drift), (slope, -turn)]
+        by_column(x) + (lam - near) * by_column(dx) for x, dx in [(b, drift), (slope, -turn)]
     )
-    excess = Penalty(*(part[:, None] for part in penalty)).excess(near, ahead, slopes)
+    excess = Penalty(*map(by_column, penalty)).excess(near, ahead, slopes)
     rows = first + np.arange(width, dtype=np.int32)
     pending = rows >= state.done
-    fails = ~(jnp.all(excess <= slack, axis=0) & settled)
+    fails = ~(jnp.all(excess <= slack, axis=1 - axis) & settled)
     done = jnp.min(jnp.where(pending & fails, rows, first + width))
-    ahead = jnp.where(pending, ahead, lax.dynamic_slice_in_dim(state.path, first, width, 1))
+    earlier = lax.dynamic_slice_in_dim(state.path, first, width, axis)
+    ahead = jnp.where(by_lam(pending), ahead, earlier)
     advanced = done > state.done
     safe = jnp.where(advanced, b + (lam - lams[done - 1]) * drift, state.safe)
 
@@ -175,7 +182,7 @@ def _step(task: Task, twins: Array, state: _State) -> _State:
         safe,
         # Rounding can leave the Gram matrix of dependent columns slightly indefinite.
         jnp.where(broken & ~bold, 16, 1) * state.damping,
-        lax.dynamic_update_slice_in_dim(state.path, ahead, first, 1),
+        lax.dynamic_update_slice_in_dim(state.path, ahead, first, axis),
         swept,
     )
 

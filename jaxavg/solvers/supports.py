@@ -23,10 +23,9 @@ def damping(p: int) -> float:
 
 def leading(flags: Array, count: int) -> Array:
     """The places of the first `count` flags that are set, filled up with others."""
-    places = np.arange(len(flags), dtype=np.int32)
     if len(flags) <= count:
-        return jnp.asarray(places)
-    return jnp.sort(jnp.where(flags, places, places + len(flags)))[:count] % len(flags)
+        return jnp.arange(len(flags), dtype=np.int32)
+    return lax.top_k(flags.astype(np.float32), count)[1]  # float32 has the fast top_k
 
 
 def solve_on(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Array, Array]:
