@@ -87,6 +87,22 @@ def test_thresholded_scad_matches_the_loop_on_real_data():
     assert_allclose(coef * X.std(axis=0), expected, rtol=1e-8)
 
 
+@pytest.mark.parametrize("gap", [1e-6, 2e-7])
+def test_near_twin_columns_neither_stall_the_loop_nor_end_it_early(gap):
+    """Huge coefficients escape the penalty, so the others depend only on the twins' span."""
+    lams = [0, 0.005, 0.05, 0.1, 0.2]
+    estimator = ja.LQA(lams, kind="scad", threshold=0.05, standardize=False)
+    for seed in range(10):
+        X, y = ref.random_data(seed)
+        apart = np.random.default_rng(seed + 100).normal(size=len(y))
+        y = y + apart
+        apart *= np.linalg.norm(X[:, 0]) / np.linalg.norm(apart)  # the rank rule is relative
+        near, far = (np.c_[X, X[:, 0] + each * apart] for each in (gap, 1e-2))
+        expected = np.array([loop(far, y, lam, "scad", 0.05, False)[0] for lam in lams])
+        actual = ja.fit(estimator, near, y, intercept=False).path.coef
+        assert_allclose(actual[:, 1:-1], expected[:, 1:-1], atol=0.01)
+
+
 def test_l1_without_a_threshold_is_the_lasso():
     X, y = ref.random_data(0)
     X[:, 1] *= -1

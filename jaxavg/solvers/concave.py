@@ -70,10 +70,17 @@ def _solve(loss: Tall, ridge: Array, b: Array, side: Array) -> Array:
     return solve_each(loss.G, ridge, b != 0, side[:, None])[:, 0]
 
 
-def _lqa_step(loss: Tall, penalty: Folded, b: Array, least: Array) -> Array:
-    """b = (G + D)^-1 c, as a correction to b so that rounding errors do not add up."""
+def _lqa_step(
+    loss: Tall, penalty: Folded, start: Array, b: Array, least: Array
+) -> tuple[Array, Array]:
+    """b = (G + D)^-1 c, and the pull on the old b.
+
+    As a correction to b, its errors do not add up. Measured from the least-squares `start`, where
+    c - Gb is 0, it keeps that fit's digits.
+    """
     ridge = penalty.ridge(b)
-    return _prune(penalty, b + _solve(loss, ridge, b, _slope(loss, b) - ridge * b), least)
+    pull = loss.G @ (start[:, None] - b) - ridge * b
+    return _prune(penalty, b + _solve(loss, ridge, b, pull), least), pull
 
 
 def _prune(penalty: Folded, b: Array, least: Array) -> Array:
@@ -95,13 +102,16 @@ def _thresholded(
 
     def step(state: tuple) -> tuple:
         b, moving, count = state
-        new = jnp.where(moving, _lqa_step(loss, penalty, b, threshold), b)
+        new, pull = _lqa_step(loss, penalty, start, b, threshold)
+        new = jnp.where(moving, new, b)
         # The bound of 1e-6 is too loose for tiny coefficients, and out of reach for huge ones.
         share = jnp.where(count < _LIMIT // 4, max(1e-10, 100 * eps() ** 2), 1e-5)
-        enough = jnp.maximum(
-            jnp.minimum(1e-6, 1e-5 * squares(start[:, None])), share * squares(new)
-        )
-        return new, squares(new - b) > enough, count + 1
+        size = jnp.minimum(squares(new), squares(loss.size))  # collinearity inflates b, but not y
+        enough = jnp.maximum(jnp.minimum(1e-6, 1e-5 * squares(start[:, None])), share * size)
+        # Near-twin columns magnify the others' steps, and rounding alone keeps them moving.
+        noise = 16 * eps() * jnp.sum(jnp.abs(start[:, None]) + jnp.abs(b), axis=0)
+        driven = (new - b) * ((jnp.abs(pull) > noise) | (new == 0))
+        return new, jnp.minimum(squares(new - b), 1e4 * squares(driven)) > enough, count + 1
 
     def unfinished(state: tuple) -> Array:
         return jnp.any(state[1]) & (state[2] < _LIMIT)
@@ -191,7 +201,7 @@ def stationary(loss: Tall, penalty: Folded, start: Array, allowed: Array) -> tup
     least = eps() * loss.size * penalty.scale  # keeps the ridge finite
     b = _prune(penalty, start[:, None] + jnp.zeros_like(penalty.lams), least)
     plain = (penalty.lams == 0) & holds(b)  # least squares keeps the digits of the factor
-    led = lax.fori_loop(0, _LEAD, lambda _, b: _lqa_step(loss, penalty, b, least), b)
+    led = lax.fori_loop(0, _LEAD, lambda _, b: _lqa_step(loss, penalty, start, b, least)[0], b)
     state = jnp.where(plain, b, led), jnp.zeros_like(plain), plain, 0
     b, _, certified, _ = lax.while_loop(unfinished, step, state)
     return b, certified

@@ -90,7 +90,7 @@ def _sweep(old: Swept, at: Array, support: Array, price: Array) -> tuple[Swept, 
         sides = sides * ~old.base - (sides * old.base) @ old.M
         return sides - divide(sides[:, at]) @ rows
 
-    flips, second = change * ~moves, np.arange(2)[:, None]  # prices touch the second side alone
+    flips, second = change * ~moves, jnp.arange(2)[:, None]  # prices touch the second side alone
     shares = second * flips + divide(second * (price[at] - flips @ block) - old.sides[:, at])
     divided = stored(divide(jnp.eye(len(at)))) @ rows  # LAPACK is slow on so many sides
     return old._replace(
