@@ -19,7 +19,15 @@ from jaxavg.simulation.design import Design
 from jaxavg.simulation.tally import power_sums
 
 HEAD = 8  # replications whose losses every chunk reports
-_LEVEL = "xla_backend_optimization_level"
+_CPU_OPTIONS: dict[str, Any] = {
+    # Each core has its own chunk, so splitting single operations over cores only adds waiting.
+    # One kernel for a small loop takes a fifth of the compile time, and gains nothing on a batch.
+    "xla_disable_hlo_passes": f"{SPLIT_OVER_CORES},small-while-loop-hoisting",
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_backend_optimization_level": 2,  # 3 compiles for a third longer, and gains at most 6%
+}
+# Tuning each kernel takes far longer than it saves, and Triton's products need it.
+_GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
 @jax.jit
@@ -52,14 +60,9 @@ class Layout(NamedTuple):
 @cache
 def kernel_for(platform: str) -> Any:
     """The jitted kernel, with the compiler options that suit it."""
-    # Each core has its own chunk, so splitting single operations over cores only adds waiting.
-    # One kernel for a small loop takes a fifth of the compile time, and gains nothing on a batch.
-    options = {
-        "xla_disable_hlo_passes": f"{SPLIT_OVER_CORES},small-while-loop-hoisting",
-        "xla_cpu_prefer_vector_width": 512,
-    }
-    if platform == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", ""):
-        options[_LEVEL] = 2  # level 3 compiles for a third longer, and runs at most 6% faster
+    options = _CPU_OPTIONS if platform == "cpu" else _GPU_OPTIONS
+    flags = os.environ.get("XLA_FLAGS", "")  # the user's own choices come first
+    options = {name: value for name, value in options.items() if name not in flags}
     return jax.jit(_kernel, static_argnums=0, compiler_options=options)
 
 

@@ -1,12 +1,14 @@
 """Decreasing isotonic regression, in fixed shapes and without iteration."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxavg.core.batching import batch_last
-from jaxavg.core.linalg import divide
+from jaxavg.core.linalg import divide, tiny
 
 
 @jax.custom_jvp
@@ -17,7 +19,8 @@ def isotonic(totals: Array, weights: Array) -> Array:
     the steepest chord that leaves each point. An entry of weight 0 takes the next one's value,
     or -inf if there is none.
     """
-    return batch_last(_by_steps, _at_once)(totals, weights)
+    on_cpu = jax.default_backend() == "cpu"
+    return (batch_last(_by_steps, _at_once) if on_cpu else _by_pairs)(totals, weights)
 
 
 def _tails(a: Array) -> Array:
@@ -29,10 +32,26 @@ def _chord(rise: Array, run: Array) -> Array:
     return jnp.where(run > 0, rise * (1 / run), -np.inf)
 
 
+def _spans(tails: Array) -> Array:
+    """(m, m) the sum from entry i to entry j."""
+    return tails[:-1, None] - tails[1:]
+
+
 def _at_once(totals: Array, weights: Array) -> Array:
-    rise, run = (tails[:-1, None] - tails[1:] for tails in map(_tails, (totals, weights)))
-    steepest = jnp.max(_chord(rise, run), axis=1)
+    steepest = jnp.max(_chord(_spans(_tails(totals)), _spans(_tails(weights))), axis=1)
     return jnp.min(jnp.where(np.tri(len(totals), dtype=bool), steepest, np.inf), axis=1)
+
+
+def _by_pairs(totals: Array, weights: Array) -> Array:
+    """The same for a GPU, where XLA can take minutes to compile a large batch of those maxima."""
+
+    def steeper(a: tuple, b: tuple) -> tuple:
+        return jax.tree.map(partial(lax.select, a[0] * b[1] > b[0] * a[1]), a, b)
+
+    whole = jnp.sum(weights) + tiny()  # so that the products stay in range
+    rise, run = _spans(_tails(totals) / whole), _spans(_tails(weights) / whole)
+    chords = jnp.where(run > 0, rise, -1), jnp.maximum(run, 0)
+    return lax.cummin(_chord(*lax.reduce(chords, (-1.0, 0.0), steeper, [1])))
 
 
 def _by_steps(totals: Array, weights: Array) -> Array:
