@@ -26,7 +26,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_backend_optimization_level": 2,  # 3 compiles for a third longer, and gains at most 6%
 }
-# Tuning each kernel takes far longer than it saves, and Triton's products need it.
+# Tuning gains about a tenth, but can take minutes. Triton's products do not compile without it.
 _GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 

@@ -13,6 +13,16 @@ def nested(kind, n, reps):
     return studies.nested(kind, n, reps)
 
 
+@row("GPU: Hansen's five estimators, 27 cells, n = 400, 262,144 replications", reps=2**18)
+def five_estimators(reps):
+    import jaxavg as ja
+    from jaxavg.studies.hansen import ESTIMATORS
+
+    grid, metrics = {"alpha": [0.5, 1.0, 1.5], "r2": studies.R2}, ["in_sample", "prediction"]
+    dgp = ja.HansenDGP(400, 1.0, 0.5)
+    return Race(studies.runner(dgp, ESTIMATORS, grid=grid, metrics=metrics, reps=reps))
+
+
 @row("GPU: risk and gradient, MMA, 20 betas, 1,000,000 replications")
 def gradient():
     return gradients.gradient("MMA", 10**6)
