@@ -34,6 +34,7 @@ def test_ols_matches_statsmodels_with_weights():
 
 
 @pytest.mark.parametrize("kind", ["auto", "jaxopt", "robust", "jma"])
+@pytest.mark.optimised
 def test_wage1_matches_quadprog(kind):
     X, y = ref.wage1()
     n, models = len(y), ref.nested(29)
