@@ -6,11 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from jaxavg.core.fit import Fit
-from jaxavg.core.status import FitError, Status
+from jaxavg._fit import fit
+from jaxavg._risk import risk
+from jaxavg._simulate import sensitivity, simulate
+from jaxavg.backend.guards import DerivativeError
+from jaxavg.dgps.hansen import HansenDGP
+from jaxavg.dgps.linear import LinearDGP, LogisticDGP
+from jaxavg.dgps.sample import Sample, dgp
+from jaxavg.dgps.split import SplitDGP
 from jaxavg.estimators.averaged import Averaged
 from jaxavg.estimators.base import continuous
-from jaxavg.estimators.fitting import fit
 from jaxavg.estimators.jma import JMA
 from jaxavg.estimators.klma import KLMA
 from jaxavg.estimators.lasso import Lasso
@@ -20,37 +25,22 @@ from jaxavg.estimators.ols import OLS
 from jaxavg.estimators.select import Select
 from jaxavg.estimators.smoothed import Smoothed
 from jaxavg.estimators.stepwise import Stepwise
-from jaxavg.frontend.simulate import sensitivity, simulate
-from jaxavg.frontend.study import Study
-from jaxavg.simulation.guards import DerivativeError
-from jaxavg.simulation.hansen import HansenDGP
-from jaxavg.simulation.linear import LinearDGP, LogisticDGP
-from jaxavg.simulation.risk import risk
-from jaxavg.simulation.sample import Sample, dgp
-from jaxavg.simulation.split import SplitDGP
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.status import FitError, Status
+from jaxavg.reports.study import Study
 from jaxavg.solvers.simplex import simplex_qp
+lazy from jaxavg._regress import regress
+lazy from jaxavg.reports.regression import Regression
 
 if TYPE_CHECKING:
-    from jaxavg.frontend.regress import regress
-    from jaxavg.frontend.regression import Regression
-    from jaxavg.frontend.sklearn import Regressor as Regressor
-
-# These need pandas, formulaic or scikit-learn, so they load on first use.
-_LAZY = {
-    "regress": "jaxavg.frontend.regress",
-    "Regression": "jaxavg.frontend.regression",
-    "Regressor": "jaxavg.frontend.sklearn",
-}
+    from jaxavg._sklearn import Regressor as Regressor
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    # A lazy import would be listed, and `help` would then fail without scikit-learn.
+    if name != "Regressor":
         raise AttributeError(f"module 'jaxavg' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return getattr(importlib.import_module("jaxavg._sklearn"), name)
 
 
 if "JAX_ENABLE_X64" not in os.environ:

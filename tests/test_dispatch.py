@@ -33,7 +33,7 @@ def test_a_small_fit_reaches_the_compilation_cache(tmp_path):
         JAX_COMPILATION_CACHE_DIR=str(tmp_path),
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
     )
-    assert list(tmp_path.glob("jit__compiled*"))
+    assert list(tmp_path.glob("jit__fit*"))
 
 
 def test_a_small_fit_takes_rows_that_are_spread_over_devices():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxavg.estimators import fitting
+from jaxavg import _fit as fitting
 from jaxavg.solvers import simplex
 
 ROOT = Path(__file__).parent.parent

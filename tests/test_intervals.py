@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxavg as ja
-from jaxavg.frontend import intervals
+from jaxavg.reports import intervals
 
 N = 100
 FORMULA = "y ~ a + b + c + d"

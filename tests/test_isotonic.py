@@ -22,4 +22,4 @@ def test_matches_scipy_with_ties_and_empty_entries(form, scale):
     weights = rng.integers(0, 3, (200, 9)) * 1.0
     totals = weights * (rng.normal(size=(200, 9)) - np.arange(9) / 4).round(1)
     actual = jax.jit(jax.vmap(form))(totals * scale, weights * scale)
-    assert_allclose(actual, list(map(expected, totals, weights)), atol=1e-13)
+    assert_allclose(actual, list(map(expected, totals, weights, strict=False)), atol=1e-13)

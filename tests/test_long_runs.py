@@ -20,8 +20,8 @@ from pandas.testing import assert_frame_equal
 from worker import run
 
 import jaxavg as ja
-from jaxavg.simulation.chunks import chunk_size
-from jaxavg.simulation.results import Results
+from jaxavg.montecarlo.chunks import chunk_size
+from jaxavg.montecarlo.results import Results
 
 
 def start(*arguments, **env):

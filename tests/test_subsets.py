@@ -15,12 +15,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from selection_cases import answers, cases, tangled
 
 import jaxavg as ja
-from jaxavg.core import models, subsets, sweep, tree
-from jaxavg.core.problem import Problem
-from jaxavg.core.spec import Spec
-from jaxavg.estimators import weighting
+from jaxavg.candidates import givens_tree, models, streamed, subsets, weights
 from jaxavg.estimators.base import run
-from jaxavg.solvers.columns import Columns, generate
+from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.spec import Spec
+from jaxavg.solvers.column_generation import Columns, generate
 
 ESTIMATORS = {
     "aic": ja.Select("all"),
@@ -43,10 +42,10 @@ def fit_by(route, estimator, spec, X, y, weight=None):
         return run(estimator, problem)
     with (
         patch.object(models, "LISTED_TERMS", 1),
-        patch.object(weighting, "_TABLE", 0),
+        patch.object(weights, "_TABLE", 0),
         patch.object(subsets, "_BLOCK", 100),
-        patch.object(tree, "_FEW", 0),
-        patch.multiple(sweep, _LEVELS=1, _ROOTS=1),
+        patch.object(givens_tree, "_FEW", 0),
+        patch.multiple(streamed, _LEVELS=1, _ROOTS=1),
         patch.object(subsets, "_levels", lambda terms: min(terms, 2)),
     ):
         return run(estimator, problem)

@@ -6,13 +6,14 @@ from dataclasses import KW_ONLY, replace
 import jax.numpy as jnp
 from jax import Array
 
-from jaxavg.core.candidates import Candidates
-from jaxavg.core.fit import Fit
-from jaxavg.core.problem import Problem
-from jaxavg.core.pytree import parameters, require_choice
-from jaxavg.core.status import Status
+from jaxavg.backend.arguments import require_choice
+from jaxavg.backend.pytrees import parameters
+from jaxavg.candidates.base import Candidates
+from jaxavg.candidates.weights import minimise
 from jaxavg.estimators.base import Continuous, OverModels
-from jaxavg.estimators.weighting import minimise
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.status import Status
 
 
 @parameters

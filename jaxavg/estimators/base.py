@@ -9,15 +9,16 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree import static
 
-from jaxavg.core.family import FAMILIES
-from jaxavg.core.fit import Fit
-from jaxavg.core.linalg import divide, eps, poison, stored
-from jaxavg.core.models import Models, freeze, is_vast
-from jaxavg.core.problem import Problem
-from jaxavg.core.pytree import parameters, static
-from jaxavg.core.spec import Spec
-from jaxavg.core.status import Status, failure, first_failure
+from jaxavg.backend.linalg import barrier, divide, eps, poison
+from jaxavg.backend.pytrees import parameters
+from jaxavg.candidates.models import Models, freeze, is_vast
+from jaxavg.leastsq.families import FAMILIES
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.spec import Spec
+from jaxavg.leastsq.status import Status, failure, first_failure
 
 
 class Estimator(ABC):
@@ -116,7 +117,7 @@ def run(estimator: Estimator, problem: Problem) -> Fit:
         failure(~jnp.isfinite(jnp.sum(fit.coef)), Status.BAD_RESULT),
     )
     spoil = poison(status == 0)
-    coef = stored(fit.coef * spoil)
+    coef = barrier(fit.coef * spoil)
     if fit.intercept is None:
         intercept = problem.y_mean - problem.x_mean @ coef
     else:

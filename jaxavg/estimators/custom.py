@@ -6,11 +6,11 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxavg.core.family import FAMILIES
-from jaxavg.core.fit import Fit
-from jaxavg.core.problem import Problem
-from jaxavg.core.pytree import parameters
+from jaxavg.backend.pytrees import parameters
 from jaxavg.estimators.base import Continuous, Estimator
+from jaxavg.leastsq.families import FAMILIES
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.problem import Problem
 
 
 @parameters

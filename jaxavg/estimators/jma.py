@@ -1,10 +1,10 @@
 """Jackknife model averaging."""
 
-from jaxavg.core.fit import Fit
-from jaxavg.core.problem import Problem
-from jaxavg.core.pytree import parameters
+from jaxavg.backend.pytrees import parameters
+from jaxavg.candidates.weights import minimise
 from jaxavg.estimators.base import OverModels
-from jaxavg.estimators.weighting import minimise
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.problem import Problem
 
 
 @parameters

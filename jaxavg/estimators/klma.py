@@ -7,16 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.family import FAMILIES, Family
-from jaxavg.core.fit import Fit
-from jaxavg.core.linalg import cholesky
-from jaxavg.core.problem import Problem
-from jaxavg.core.pytree import parameters, require_scalar
-from jaxavg.core.status import first_failure, unless_nonnegative
+from jaxavg.backend.arguments import require_scalar
+from jaxavg.backend.linalg import cholesky
+from jaxavg.backend.pytrees import parameters
+from jaxavg.candidates.likelihood import Likelihood, candidates_of
 from jaxavg.estimators.base import OverModels
-from jaxavg.estimators.likelihood import Likelihood, candidates_of
 from jaxavg.estimators.mma import MMA
-from jaxavg.solvers.columns import ENTERING, Columns, at_optimum, generate, quadratic
+from jaxavg.leastsq.families import FAMILIES, Family
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.status import first_failure, unless_nonnegative
+from jaxavg.solvers.column_generation import ENTERING, Columns, at_optimum, generate, quadratic
 from jaxavg.solvers.newton import Proposal, newton
 
 

@@ -8,11 +8,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxavg.core.criteria import information
-from jaxavg.core.fit import Fit, Path
-from jaxavg.core.problem import Problem
-from jaxavg.core.pytree import is_traced, parameters, require_choice, require_count, require_scalar
+from jaxavg.backend.arguments import require_choice, require_count, require_scalar
+from jaxavg.backend.pytrees import is_traced, parameters, per_column, per_row
 from jaxavg.estimators.penalised import Penalised, Scaled, gcv
+from jaxavg.leastsq.criteria import information
+from jaxavg.leastsq.fit import Fit, Path
+from jaxavg.leastsq.problem import Problem
 from jaxavg.solvers.optimality import Penalty
 
 
@@ -38,10 +39,10 @@ class Lasso(Penalised):
 
     _: KW_ONLY
     tune: str = "cv"
-    folds: int | ArrayLike = 10
+    folds: int | ArrayLike = per_row(default=10)
     standardize: bool = True
     l1_ratio: float = 1.0
-    penalty_weights: ArrayLike | None = None
+    penalty_weights: ArrayLike | None = per_column(default=None)
     _labels: tuple[float, ...] = field(
         default=(), init=False, repr=False, metadata={"static": True}
     )

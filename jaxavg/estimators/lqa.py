@@ -6,12 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxavg.core.fit import Fit, Path
-from jaxavg.core.linalg import divide
-from jaxavg.core.problem import Problem
-from jaxavg.core.pytree import parameters, require_choice, require_scalar
+from jaxavg.backend.arguments import require_choice, require_scalar
+from jaxavg.backend.linalg import divide
+from jaxavg.backend.pytrees import parameters
 from jaxavg.estimators.penalised import Penalised, Scaled, gcv
-from jaxavg.solvers.concave import Folded, effective_df, stationary, thresholded
+from jaxavg.leastsq.fit import Fit, Path
+from jaxavg.leastsq.problem import Problem
+from jaxavg.solvers.lqa import Folded, effective_df, stationary, thresholded
 from jaxavg.solvers.optimality import Penalty
 from jaxavg.solvers.path import Tall
 

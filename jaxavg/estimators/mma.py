@@ -5,15 +5,16 @@ from dataclasses import KW_ONLY, replace
 import jax.numpy as jnp
 from jax import Array
 
-from jaxavg.core.candidates import Candidates, fit_candidates
-from jaxavg.core.fit import Fit
-from jaxavg.core.linalg import divide, stored
-from jaxavg.core.problem import Problem
-from jaxavg.core.pytree import parameters, require_choice, require_scalar
-from jaxavg.core.status import first_failure, unless_nonnegative
+from jaxavg.backend.arguments import require_choice, require_scalar
+from jaxavg.backend.linalg import barrier, divide
+from jaxavg.backend.pytrees import parameters
+from jaxavg.candidates.base import Candidates, fit_candidates
+from jaxavg.candidates.weights import minimise
 from jaxavg.estimators.base import OverModels
 from jaxavg.estimators.variance import error_variance
-from jaxavg.estimators.weighting import minimise
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.status import first_failure, unless_nonnegative
 from jaxavg.solvers.isotonic import isotonic
 
 
@@ -78,7 +79,7 @@ def _nested(candidates: Candidates, price: Array) -> Fit:
     gains = problem.factor.z**2 @ ((models[1:] ^ models[:-1]).T * 1.0)
     f = isotonic(gains * candidates.valid[1:], jnp.diff(candidates.k))
     # g is the weight on each model and all larger ones.
-    g = stored(divide(f - price / 2, f, f > price / 2))
+    g = barrier(divide(f - price / 2, f, f > price / 2))
     weights = jnp.diff(-g, prepend=-1, append=0)
     value = problem.factor.rss + gains @ (1 - g) ** 2 + price * (weights @ candidates.k)
     return candidates.average(weights, value / problem.n, candidates.valid)

@@ -3,13 +3,13 @@
 import jax.numpy as jnp
 import numpy as np
 
-from jaxavg.core.family import FAMILIES
-from jaxavg.core.fit import Fit
-from jaxavg.core.problem import Problem
-from jaxavg.core.pytree import parameters
-from jaxavg.core.status import Status, failure
+from jaxavg.backend.pytrees import parameters
+from jaxavg.candidates.likelihood import Likelihood
 from jaxavg.estimators.base import Estimator
-from jaxavg.estimators.likelihood import Likelihood
+from jaxavg.leastsq.families import FAMILIES
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.status import Status, failure
 
 
 @parameters
@@ -32,5 +32,5 @@ class OLS(Estimator):
             return full.average(jnp.ones(1), full.deviance[0] / problem.n, full.valid)
         status = failure(problem.rank >= problem.n, Status.NO_CANDIDATE)
         criterion = problem.factor.rss / problem.n
-        coef = problem.solve(problem.factor.z)
+        coef = problem.factor.coef
         return Fit(coef, criterion=criterion, models=models, status=status)

@@ -9,15 +9,16 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxavg.core.batching import when
-from jaxavg.core.criteria import tie_tolerance
-from jaxavg.core.factor import factorise
-from jaxavg.core.fit import Fit, Path
-from jaxavg.core.linalg import divide, eps, tiny
-from jaxavg.core.problem import Problem
-from jaxavg.core.pytree import parameters, require
-from jaxavg.core.status import Status, failure, first_failure, unless_nonnegative
+from jaxavg.backend.arguments import require
+from jaxavg.backend.batching import when
+from jaxavg.backend.linalg import divide, eps, tiny
+from jaxavg.backend.pytrees import parameters
 from jaxavg.estimators.base import Estimator
+from jaxavg.leastsq.criteria import tie_tolerance
+from jaxavg.leastsq.factor import factorise
+from jaxavg.leastsq.fit import Fit, Path
+from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.status import Status, failure, first_failure, unless_nonnegative
 from jaxavg.solvers.optimality import Penalty
 from jaxavg.solvers.path import Loss, Tall, differentiable, largest_lam, lasso_path
 from jaxavg.solvers.wide import Wide, working_width
@@ -38,7 +39,7 @@ class Scaled(NamedTuple):
     scale: Array  # (p,) the penalty is on scale * b, and scale is 0 for a kept column
 
     @classmethod
-    def build(cls, problem: Problem, standardize: bool, allowed: Any = True) -> "Scaled":
+    def build(cls, problem: Problem, standardize: bool, allowed: Any = True) -> Scaled:
         total, spec = problem.total, problem.spec
         tall = spec.p <= 2 * working_width(len(problem.y))  # one Gram matrix beats several
         gram = problem.gram if tall else None

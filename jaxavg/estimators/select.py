@@ -8,20 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.candidates import Candidates, Listed
-from jaxavg.core.criteria import INFORMATION, deviance, information, tie_tolerance
-from jaxavg.core.family import FAMILIES
-from jaxavg.core.fit import Fit
-from jaxavg.core.models import check_limit, is_vast, preference, sizes
-from jaxavg.core.problem import Problem
-from jaxavg.core.pytree import parameters, require_choice, require_count, require_scalar
-from jaxavg.core.search import best_subset, without_gradient
-from jaxavg.core.spec import Spec
-from jaxavg.core.status import first_failure
-from jaxavg.core.sweep import sweep
+from jaxavg.backend.arguments import require_choice, require_count, require_scalar
+from jaxavg.backend.pytrees import parameters
+from jaxavg.candidates.base import Candidates, Listed
+from jaxavg.candidates.branch_and_bound import best_subset, without_gradient
+from jaxavg.candidates.likelihood import candidates_of
+from jaxavg.candidates.models import check_limit, is_vast, preference, sizes
+from jaxavg.candidates.streamed import sweep
 from jaxavg.estimators.base import OverModels
-from jaxavg.estimators.likelihood import candidates_of
 from jaxavg.estimators.variance import error_variance
+from jaxavg.leastsq.criteria import INFORMATION, deviance, information, tie_tolerance
+from jaxavg.leastsq.families import FAMILIES
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.spec import Spec
+from jaxavg.leastsq.status import first_failure
 
 
 @parameters
@@ -109,7 +110,7 @@ class Select(OverModels):
         if self._logarithmic:
             return information(self.criterion, candidates.deviance, candidates.k, candidates.n)
         if self.needs_rows:
-            return jnp.maximum(candidates.press, candidates.problem.floor)
+            return jnp.maximum(candidates.press, candidates.problem.rss_floor)
         if candidates.problem.spec.family != "gaussian":
             return candidates.deviance
         return self._score(candidates.problem, candidates.rss, candidates.k)

@@ -6,16 +6,17 @@ from functools import partial
 import jax.numpy as jnp
 import numpy as np
 
-from jaxavg.core.criteria import INFORMATION, information
-from jaxavg.core.family import FAMILIES
-from jaxavg.core.fit import Fit
-from jaxavg.core.linalg import stored
-from jaxavg.core.models import check_limit, is_vast
-from jaxavg.core.problem import Problem
-from jaxavg.core.pytree import parameters, require_choice
-from jaxavg.core.sweep import sweep
+from jaxavg.backend.arguments import require_choice
+from jaxavg.backend.linalg import barrier
+from jaxavg.backend.pytrees import parameters
+from jaxavg.candidates.likelihood import candidates_of
+from jaxavg.candidates.models import check_limit, is_vast
+from jaxavg.candidates.streamed import sweep
 from jaxavg.estimators.base import OverModels
-from jaxavg.estimators.likelihood import candidates_of
+from jaxavg.leastsq.criteria import INFORMATION, information
+from jaxavg.leastsq.families import FAMILIES
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.problem import Problem
 
 
 @parameters
@@ -50,5 +51,5 @@ class Smoothed(OverModels):
         scores = information(self.criterion, candidates.deviance, candidates.k, problem.n)
         scores = jnp.where(candidates.valid, scores, np.inf)
         best = jnp.min(scores)
-        odds = stored(jnp.exp((best - scores) / 2))
+        odds = barrier(jnp.exp((best - scores) / 2))
         return candidates.average(odds / jnp.sum(odds), best, best < np.inf)

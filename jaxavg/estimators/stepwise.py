@@ -9,18 +9,19 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import betainc, gammaincc
 
-from jaxavg.core.criteria import information, tie_tolerance
-from jaxavg.core.family import FAMILIES
-from jaxavg.core.fit import Fit
-from jaxavg.core.linalg import tiny
-from jaxavg.core.models import columns_of
-from jaxavg.core.neighbours import fit_neighbours
-from jaxavg.core.problem import Problem
-from jaxavg.core.pytree import parameters, require_choice, require_count, require_scalar
-from jaxavg.core.spec import Spec
-from jaxavg.core.status import Status, failure, first_failure
+from jaxavg.backend.arguments import require_choice, require_count, require_scalar
+from jaxavg.backend.linalg import tiny
+from jaxavg.backend.pytrees import parameters
+from jaxavg.candidates.likelihood import Around
+from jaxavg.candidates.models import columns_of
+from jaxavg.candidates.one_term_moves import fit_neighbours
 from jaxavg.estimators.base import Estimator
-from jaxavg.estimators.likelihood import Around
+from jaxavg.leastsq.criteria import information, tie_tolerance
+from jaxavg.leastsq.families import FAMILIES
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.spec import Spec
+from jaxavg.leastsq.status import Status, failure, first_failure
 
 
 @parameters

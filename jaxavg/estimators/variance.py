@@ -4,8 +4,8 @@ from typing import Any
 
 from jax import Array
 
-from jaxavg.core.problem import Problem
-from jaxavg.core.status import Status, failure, unless_nonnegative
+from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.status import Status, failure, unless_nonnegative
 
 
 def error_variance(problem: Problem, sigma2: Any) -> tuple[Array, Array]:

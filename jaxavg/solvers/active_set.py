@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.batching import when
-from jaxavg.core.criteria import tie_tolerance
-from jaxavg.core.linalg import eps
+from jaxavg.backend.batching import when
+from jaxavg.backend.linalg import eps
+from jaxavg.leastsq.criteria import tie_tolerance
 from jaxavg.solvers.backend import load_jaxopt
 from jaxavg.solvers.optimality import Penalty, tolerance
 from jaxavg.solvers.supports import damping, leading, solve_on

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.batching import batch_last
-from jaxavg.core.linalg import divide, tiny
+from jaxavg.backend.batching import batch_last
+from jaxavg.backend.linalg import divide, tiny
 
 
 @jax.custom_jvp

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxavg.core.batching import looped
+from jaxavg.backend.batching import looped
 from jaxavg.solvers.active_set import Task, walk
 from jaxavg.solvers.optimality import certified, tolerance
 from jaxavg.solvers.supports import LARGE

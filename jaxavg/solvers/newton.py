@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.status import Status
+from jaxavg.leastsq.status import Status
 
 _STEPS = 200
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxavg.core.criteria import tie_tolerance
+from jaxavg.leastsq.criteria import tie_tolerance
 
 
 class Penalty(NamedTuple):

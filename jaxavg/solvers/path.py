@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.batching import when
-from jaxavg.core.linalg import invert_psd, restrict
+from jaxavg.backend.batching import when
+from jaxavg.backend.linalg import invert_psd, restrict
 from jaxavg.solvers.active_set import Task
 from jaxavg.solvers.lasso import follow
 from jaxavg.solvers.optimality import Penalty, tolerance

@@ -12,19 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.inputs import as_real, check_finite
-from jaxavg.core.linalg import (
-    cholesky,
-    eps,
-    full_precision,
-    invert_psd,
-    poison,
-    restrict,
-    solve_psd,
-    tiny,
-)
-from jaxavg.core.pytree import is_traced
-from jaxavg.core.status import FitError, Status
+from jaxavg.backend.linalg import cholesky, eps, invert_psd, poison, restrict, solve_psd, tiny
+from jaxavg.backend.options import full_precision
+from jaxavg.backend.pytrees import is_traced
+from jaxavg.leastsq.inputs import as_real, check_finite
+from jaxavg.leastsq.status import FitError, Status
 from jaxavg.solvers.backend import load_jaxopt
 from jaxavg.solvers.isotonic import isotonic
 

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxavg.core.batching import looped
-from jaxavg.core.linalg import eps, lower_factor, restrict, solve_psd
+from jaxavg.backend.batching import looped
+from jaxavg.backend.linalg import eps, lower_factor, restrict, solve_psd
 
 _SMALL = 8  # up to this width, unrolled elimination beats LAPACK and compiles soon enough
 LARGE = 64  # past this width, it pays to gather the support, and to sweep

@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
 
-from jaxavg.core.batching import when
-from jaxavg.core.linalg import diagonal, eps, poison, restrict, stored, tiny
+from jaxavg.backend.batching import when
+from jaxavg.backend.linalg import barrier, diagonal, eps, poison, restrict, tiny
 from jaxavg.solvers.supports import leading
 
 _PANEL = 2**19  # numbers in one part of a product: they stay in cache
@@ -92,9 +92,9 @@ def _sweep(old: Swept, at: Array, support: Array, price: Array) -> tuple[Swept, 
 
     flips, second = change * ~moves, jnp.arange(2)[:, None]  # prices touch the second side alone
     shares = second * flips + divide(second * (price[at] - flips @ block) - old.sides[:, at])
-    divided = stored(divide(jnp.eye(len(at)))) @ rows  # LAPACK is slow on so many sides
+    divided = barrier(divide(jnp.eye(len(at)))) @ rows  # LAPACK is slow on so many sides
     return old._replace(
-        M=_subtract(old.M, stored(rows.T), divided).at[at, at].add(-2 * sign),
+        M=_subtract(old.M, barrier(rows.T), divided).at[at, at].add(-2 * sign),
         sides=(old.sides + shares @ rows).at[1, at].add(-change * moves),
         base=old.base.at[at].set(support[at]),
         price=old.price.at[at].set(price[at]),

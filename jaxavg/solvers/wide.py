@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.core.linalg import tiny
-from jaxavg.core.products import inner_products
+from jaxavg.backend.linalg import tiny
+from jaxavg.backend.products import inner_products
 from jaxavg.solvers.active_set import Task
 from jaxavg.solvers.lasso import follow
 from jaxavg.solvers.optimality import Penalty, certified, tolerance

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-ROWS: dict[str, Callable[[], "Race"]] = {}
+ROWS: dict[str, Callable[[], Race]] = {}
 
 
 class Timed(NamedTuple):

@@ -1,0 +1,1 @@
+"""All that knows about JAX's internals and XLA: pytrees, batching, tracing and compiling."""

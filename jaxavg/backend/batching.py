@@ -1,0 +1,74 @@
+"""Control over what vmap does, where its default is slow or unsafe. Not differentiable."""
+
+import math
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap, sequential_vmap
+
+
+@custom_vmap
+def anywhere(flag: Array) -> Array:
+    """`flag`, or under vmap whether any member of the batch has it set."""
+    return flag
+
+
+@anywhere.def_vmap
+def _anywhere_vmap(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return anywhere(jnp.any(flags)), False
+
+
+def when[T](needed: Any, compute: Callable[[], T], default: T) -> T:
+    """`compute()` if `needed`, else `default`. A batch in which none needs it skips it."""
+
+    def some() -> T:
+        return jax.tree.map(partial(jnp.where, needed), compute(), default)
+
+    return lax.cond(anywhere(jnp.asarray(needed)), some, lambda: default)
+
+
+def looped(f: Callable) -> Callable:
+    """Have vmap loop over `f` on CPU.
+
+    Every LAPACK call needs this: batched ones wait on the thread pool that runs them, and in
+    jaxlib 0.10 two at once can deadlock.
+    """
+    loop = sequential_vmap(f)
+    return wraps(f)(lambda *args: (loop if jax.default_backend() == "cpu" else f)(*args))
+
+
+def batch_last(f: Callable, single: Callable) -> Callable:
+    """`single`, but on CPU vmap calls `f` once, with all batches on a last axis that vectorises.
+
+    An argument that is not batched has length 1 there.
+    """
+
+    def on_flat_batch(depth: int, *args: Array) -> Array:
+        if depth == 0:
+            return single(*args)
+        batch = jnp.broadcast_shapes(*(a.shape[-depth:] for a in args))
+
+        def flat(a: Array) -> Array:
+            core = a.shape[:-depth]
+            a = a if math.prod(a.shape[-depth:]) == 1 else jnp.broadcast_to(a, core + batch)
+            return a.reshape(*core, math.prod(a.shape[-depth:]))
+
+        result = f(*map(flat, args))
+        return result.reshape(result.shape[:-1] + batch)
+
+    def call(depth: int, *args: Array) -> Array:
+        wrapped = custom_vmap(partial(on_flat_batch, depth))
+
+        @wrapped.def_vmap
+        def rule(size: int, batched: list[bool], *args: Array) -> tuple[Array, bool]:
+            pairs = zip(args, batched, strict=True)
+            moved = (jnp.moveaxis(a, 0, -1) if b else a[..., None] for a, b in pairs)
+            return jnp.moveaxis(call(depth + 1, *moved), -1, 0), True
+
+        return wrapped(*args)
+
+    return lambda *args: call(0, *args) if jax.default_backend() == "cpu" else single(*args)

@@ -1,0 +1,143 @@
+"""Traced programs that are known by what they compute.
+
+`jax.jit` knows a function by its identity, so it goes on using the old value of a variable that a
+notebook has since changed. Users' code is therefore traced anew at every call, and the compiled
+program is looked up by a hash of that trace. The arrays that it closes over become arguments.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+import jax
+from jax.extend import core
+from jax.tree import static
+
+from jaxavg.backend.fingerprint import fingerprint, hash_of_values
+from jaxavg.backend.memory_maps import make_room
+from jaxavg.backend.options import full_precision
+from jaxavg.backend.pytrees import is_ours
+
+_UNSEEDED = (
+    "Your code gave another program each time that it was traced, as it does when it draws from "
+    "numpy.random or `random`. Such a draw is made once, and shared by every replication. Draw "
+    "with jax.random instead: from `key` in a DGP, and from `data.key` in an estimator."
+)
+_repeatable: set[str] = set()  # the hashes that two traces in a row have given
+
+
+@dataclass(frozen=True)
+class _Code:
+    """A function of (constants, leaves), equal to any other that computes the same."""
+
+    digest: str
+    hidden: tuple  # what a hash cannot cover, such as callbacks
+    result: Any  # the result's structure
+    run: Callable = field(compare=False)
+    jaxpr: Any = field(compare=False)
+    shapes: Any = field(compare=False)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Program:
+    """A traced function. It is a pytree, so it can be an argument of a jitted function.
+
+    Call it with arguments like those that it was traced on, or with their leaves.
+    """
+
+    constants: list
+    code: _Code = static()
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.code.run(self.constants, jax.tree.leaves(arguments))
+
+    @property
+    def jaxpr(self) -> Any:
+        return self.code.jaxpr
+
+    @property
+    def shapes(self) -> Any:
+        """The result, with a shape and a type in place of each array."""
+        return self.code.shapes
+
+    @property
+    def hash(self) -> str:
+        """Of the code and its constants. One version of JAX gives it in any process."""
+        return hash_of_values(self.code.digest, self.constants)
+
+
+def holds_users_code(value: Any) -> bool:
+    """Whether an estimator, DGP or metric, or a list of them, is not all jaxavg's own."""
+    if isinstance(value, list | tuple):
+        is_matrix_row = value and type(value[0]) is int and isinstance(value[-1], int)
+        return not is_matrix_row and any(map(holds_users_code, value))
+    if isinstance(value, dict):
+        return holds_users_code(list(value.values()))
+    if dataclasses.is_dataclass(value):
+        return not is_ours(type(value)) or holds_users_code(list(vars(value).values()))
+    return callable(value) and not is_ours(value)
+
+
+def trace(function: Callable, *arguments: Any) -> Program:
+    """`function` as it computes now, on pytrees like `arguments`. Their static parts are fixed.
+
+    `function` must be one of jaxavg's, defined once. Users' code goes among the arguments.
+    """
+    make_room()
+    if not holds_users_code(arguments):
+        traced = _jitted(function).trace(*arguments)
+        return _program(traced, [], lambda _, *leaves: _evaluate(traced, leaves))
+    program = _trace_anew(function, arguments)
+    if (hashed := program.hash) not in _repeatable:
+        if _trace_anew(function, arguments).hash != hashed:
+            raise ValueError(_UNSEEDED)
+        _repeatable.add(hashed)
+    return program
+
+
+def call(function: Callable, *arguments: Any) -> Any:
+    """`jax.jit(function)(*arguments)`, but never with a stale trace of users' code."""
+    if holds_users_code(arguments):
+        return _run(trace(function, *arguments), jax.tree.leaves(arguments))
+    make_room()
+    return _jitted(function)(*arguments)
+
+
+@cache
+def _jitted(function: Callable) -> Any:
+    return jax.jit(full_precision()(function))
+
+
+@jax.jit
+def _run(program: Program, leaves: list) -> Any:
+    return program(leaves)
+
+
+def _trace_anew(function: Callable, arguments: tuple) -> Program:
+    leaves, structure = jax.tree.flatten(arguments)
+
+    @full_precision()
+    def fresh(*leaves: Any) -> Any:
+        return function(*jax.tree.unflatten(structure, leaves))
+
+    traced = jax.jit(fresh).trace(*leaves)
+    return _program(traced, *traced.closure_convert())
+
+
+def _evaluate(traced: Any, leaves: tuple) -> Any:
+    return jax.tree.unflatten(traced.out_tree, core.jaxpr_as_fun(traced.jaxpr)(*leaves))
+
+
+def _program(traced: Any, constants: list, run: Callable) -> Program:
+    digest, hidden = fingerprint(traced.jaxpr, with_constants=not constants)
+    code = _Code(
+        digest, hidden, traced.out_tree, partial(_spread, run), traced.jaxpr, traced.out_info
+    )
+    return Program(constants, code)
+
+
+def _spread(run: Callable, constants: list, leaves: list) -> Any:
+    return run(constants, *leaves)

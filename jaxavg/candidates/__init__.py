@@ -1,0 +1,1 @@
+"""Sets of candidate models: nested, listed or all subsets, fitted and searched."""

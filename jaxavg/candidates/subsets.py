@@ -1,0 +1,121 @@
+"""All subsets of the terms, as candidates."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxavg.backend.in_trace import cached_in_trace
+from jaxavg.candidates.base import Candidates, Listed
+from jaxavg.candidates.givens_tree import Tree, rows_of
+from jaxavg.candidates.models import LISTED_TERMS, bits, check_limit, columns_of, model_matrix
+from jaxavg.leastsq.factor import triangle
+from jaxavg.leastsq.leverage import base_leverage
+from jaxavg.leastsq.problem import Problem
+
+_BLOCK = 2**20  # residuals in one block of rows
+
+
+class Subsets(Candidates):
+    """The 2^t models in binary order. No array has a row per model unless it is asked for."""
+
+    def __init__(self, problem: Problem) -> None:
+        check_limit("all", problem.spec, 22, "a list of fits", "'nested'")
+        self.problem, self.n = problem, problem.n
+        first = len(problem.spec.terms) - _levels(len(problem.spec.terms))
+        self.tree = Tree(problem.factor, problem.spec, bits(np.arange(2**first), first))
+
+    @cached_property
+    def models(self) -> np.ndarray:  # type: ignore[override]
+        return model_matrix("all", self.problem.spec)
+
+    def take(self, index: Array) -> Listed:
+        """The models at these places."""
+        spec = self.problem.spec
+        return Listed(self.problem, columns_of(bits(index, len(spec.terms)), spec))
+
+    @cached_in_trace
+    def k(self) -> Array:
+        return self.tree.rank + float(self.problem.spec.intercept)
+
+    @cached_in_trace
+    def fittable(self) -> Array:
+        return self.k < self.n
+
+    @property
+    def excess(self) -> Array:
+        return self.tree.excess
+
+    @cached_in_trace
+    def _factor_rows(self) -> Array:
+        return jnp.column_stack([self.problem.factor.r, self.problem.factor.z])
+
+    @cached_in_trace
+    def _rows(self) -> tuple[Array, Array]:
+        return rows_of(self.problem)
+
+    @property
+    def residual_gap(self) -> Array:
+        return jax.vmap(self.tree.residual)(self._factor_rows).T
+
+    @cached_in_trace
+    def loo(self) -> Array:
+        return self.tree.loo(*self._rows, lambda residuals: residuals).T
+
+    @property
+    def press(self) -> Array:
+        return self._total(self.tree.press, *self._rows)
+
+    def project_gap(self, u: Array) -> Array:
+        """(m,) `residual_gap` times u (p,), without forming `residual_gap`."""
+        return self.tree.residual(u @ self._factor_rows)
+
+    def project_loo(self, u: Array) -> Array:
+        """(m,) u (n,) times `loo`, without forming `loo`."""
+        return self._total(
+            lambda u, rows, slack: self.tree.loo(rows, slack, lambda e: e @ u), u, *self._rows
+        )
+
+    def sketch_loo(self, u: Array) -> Array:
+        """`project_loo` as if a model's rows had equal leverage, at the cost of one row."""
+        return self.tree.residual(u @ self._rows[0]) * self.n / jnp.maximum(self.n - self.k, 1)
+
+    def weighted_leverage(self) -> Array:
+        problem, residuals = self.problem, self.problem.residuals
+        # p rows with the inner products of the n weighted ones give the same sum.
+        root = triangle(residuals[:, None] * (problem.Xc @ problem.factor.inverse))[0]
+
+        def add(total: Array, row: Array) -> tuple[Array, None]:
+            return total + self.tree.leverage(row), None
+
+        base = jnp.full(len(self.k), residuals**2 @ base_leverage(problem))
+        return lax.scan(jax.checkpoint(add), base, root @ self._factor_rows)[0]
+
+    def coef(self, weights: Array) -> Array:
+        return self.tree.coef(weights)
+
+    def _blocks(self, *arrays: Array) -> list[Array]:
+        """The rows in blocks of one size, padded with zeros."""
+        rows = len(arrays[0])
+        size = min(rows, max(1, _BLOCK // len(self.k)))
+        count = -(-rows // size)
+        padded = [jnp.append(a, jnp.zeros((count * size - rows, *a.shape[1:])), 0) for a in arrays]
+        return [a.reshape(count, size, *a.shape[1:]) for a in padded]
+
+    def _total(self, f: Callable, *arrays: Array) -> Array:
+        """(m,) the sum of f over blocks of rows, in memory that does not grow with them."""
+
+        @jax.checkpoint
+        def add(total: Array, block: Any) -> tuple[Array, None]:
+            return total + f(*block), None
+
+        return lax.scan(add, jnp.zeros(len(self.k)), self._blocks(*arrays))[0]
+
+
+def _levels(terms: int) -> int:
+    """How many terms get a level of the tree. The first levels cost more to compile than to run."""
+    return terms if terms <= 8 else 6 if terms <= LISTED_TERMS else max(9, terms // 2)

@@ -1,1 +1,0 @@
-"""The triangular factor and its rank rule, candidate sets, criteria and `Fit`."""

@@ -1,0 +1,1 @@
+"""Data-generating processes, and the `Sample` that they draw."""

@@ -1,0 +1,141 @@
+"""Linear and logistic regressions on correlated Gaussian regressors."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxavg.backend.arguments import require, require_count, require_scalar
+from jaxavg.backend.linalg import cholesky, invert_upper, poison
+from jaxavg.dgps.gaussian import Gaussian, error_key, normal_columns
+from jaxavg.dgps.sample import Population, Sample, dgp
+from jaxavg.leastsq.families import FAMILIES
+
+
+class _Index(Gaussian):
+    """What the two share: the regressors and the linear predictor."""
+
+    n: int
+    beta: Any
+    rho: Any
+    cov: Any
+    intercept: Any
+
+    def __post_init__(self) -> None:
+        require_count("n", self.n, 2)
+        if np.ndim(self.beta) != 1 or len(self.beta) == 0:
+            raise ValueError("beta must be a vector with an entry per regressor, such as [1.0].")
+        require("beta", self.beta, np.isfinite, "finite")
+        require_scalar("rho", self.rho, lambda x: abs(x) < 1, "between -1 and 1")
+        if isinstance(self.intercept, bool):
+            raise ValueError("intercept must be its true value, such as 0.0, or None for none.")
+        require_scalar("intercept", self.intercept, np.isfinite, "finite")
+        if self.cov is None:
+            return
+        if np.shape(self.cov) != (len(self.beta),) * 2:
+            raise ValueError(f"cov has shape {np.shape(self.cov)}, but beta has {len(self.beta)}.")
+        require("rho", self.rho, lambda x: x == 0, "left out when cov is given")
+        require("cov", self.cov, lambda x: np.isclose(x, x.T), "symmetric")
+        require("cov", self.cov, lambda x: np.linalg.eigvalsh(x) > 0, "positive definite")
+
+    def _root(self) -> Array:
+        """The upper triangle U with U'U = cov(x), and NaN if there is none."""
+        if self.cov is not None:
+            return cholesky((self.cov + self.cov.T) / 2)
+        lags = np.arange(len(self.beta))
+        powers = jnp.cumprod(jnp.where(lags > 0, self.rho, 1.0))
+        scale = jnp.where(lags > 0, jnp.sqrt(1 - self.rho**2), 1.0) * poison(abs(self.rho) < 1)
+        return jnp.triu(powers[abs(lags - lags[:, None])]) * scale[:, None]
+
+    def _index(self, sample: Sample) -> Array:
+        return sample.X @ self.beta + sample.ones * (
+            0 if self.intercept is None else self.intercept
+        )
+
+    def _noise(self) -> Any:
+        return 1.0
+
+    def truth(self, sample: Sample) -> Sample:
+        """The truth under these parameters, with X and y as they are."""
+        return replace(
+            sample,
+            mean=FAMILIES[self.family].mean(self._index(sample)),
+            coef=jnp.asarray(self.beta),
+            intercept=self.intercept,
+            population=Population(self._root(), 0.0, self._noise()),
+        )
+
+    def _log_prob_of_X(self, sample: Sample) -> Array:
+        root = self._root()
+        inverse = invert_upper(root)
+        squares = jnp.sum(inverse @ inverse.T * (sample.X.T @ sample.X))
+        return -squares / 2 - self.n * jnp.sum(jnp.log(jnp.diagonal(root)))
+
+
+@dgp
+class LinearDGP(_Index):
+    """y = intercept + X beta + sigma e, with Gaussian rows of X.
+
+    Args:
+        rho: columns i and j have correlation rho^|i - j|. Or give their covariance `cov`.
+        df: e is Student t with these degrees of freedom, unscaled. By default it is N(0, 1).
+        intercept: None for one that is neither generated nor fitted.
+    """
+
+    n: int
+    beta: Any
+    sigma: float = 1.0
+    rho: float = 0.0
+    cov: Any = None
+    df: float | None = None
+    intercept: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_scalar("sigma", self.sigma, lambda x: x >= 0, "0 or more")
+        require_scalar("df", self.df, lambda x: x > 0, "positive")
+
+    def _noise(self) -> Any:
+        return self.sigma**2 if self.df is None else None
+
+    def compact(self, key: Array) -> Sample:
+        p, constant = len(self.beta), self.intercept is not None
+        columns, n = normal_columns(key, self.n, p + 1, constant, self.df is None)
+        errors = columns[:, p] * poison(self.sigma >= 0)
+        if self.df is not None:
+            df = jnp.where(self.df > 0, self.df, 1.0)
+            divisor = jnp.sqrt(jax.random.chisquare(error_key(key), df, (self.n,)) / df)
+            errors *= poison(self.df > 0) / divisor
+        sample = self.truth(Sample(columns[:, :p] @ self._root(), errors, rotated_from=n))
+        return replace(sample, y=sample.mean + self.sigma * errors)
+
+    def log_prob(self, sample: Sample) -> Array:
+        errors = (sample.y - self._index(sample)) / self.sigma
+        density = -(errors**2) / 2 if self.df is None else jax.scipy.stats.t.logpdf(errors, self.df)
+        return self._log_prob_of_X(sample) + jnp.sum(density) - self.n * jnp.log(self.sigma)
+
+
+@dgp
+class LogisticDGP(_Index):
+    """y is 1 with probability logistic(intercept + X beta). Arguments as in `LinearDGP`."""
+
+    n: int
+    beta: Any
+    rho: float = 0.0
+    cov: Any = None
+    intercept: float | None = None
+
+    family = "binomial"
+
+    def compact(self, key: Array) -> Sample:
+        X = normal_columns(key, self.n, len(self.beta), False, False)[0] @ self._root()
+        sample = self.truth(Sample(X, jnp.zeros(self.n)))
+        y = jax.random.bernoulli(error_key(key), sample.mean)
+        return replace(sample, y=y * poison(jnp.isfinite(sample.mean)))
+
+    def log_prob(self, sample: Sample) -> Array:
+        index = self._index(sample)
+        return self._log_prob_of_X(sample) + jnp.sum(sample.y * index - jax.nn.softplus(index))

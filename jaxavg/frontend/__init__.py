@@ -1,1 +1,0 @@
-"""Formulas, tables, plots and the scikit-learn adapter."""

@@ -1,0 +1,1 @@
+"""One regression problem: its factor and rank rule, leverage, families, criteria and `Fit`."""

@@ -1,0 +1,1 @@
+"""Replications and their losses: metrics, derivatives, the engine and checkpoints."""

@@ -1,0 +1,128 @@
+"""Losses: functions of a fit and the sample that it came from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxavg.backend.arguments import require_choice
+from jaxavg.backend.linalg import divide, tiny
+from jaxavg.dgps.sample import Sample
+from jaxavg.estimators.base import Continuous
+from jaxavg.leastsq.families import FAMILIES
+from jaxavg.leastsq.fit import Fit
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    function: Callable[[Fit, Sample], Any]
+    smoothness: int  # as for an estimator
+    built_in: bool = True  # then it gives the same value on rotated rows
+
+    def __call__(self, fit: Fit, sample: Sample) -> Array:
+        value = jnp.asarray(self.function(fit, sample), dtype=float)
+        if value.size != 1:
+            raise ValueError(f"Metric {self.name!r} must return one number, not {value.shape}.")
+        return value.reshape(())
+
+
+def _truth(sample: Sample, field: str) -> Any:
+    if getattr(sample, field) is None:
+        raise ValueError(
+            f"This metric needs `{field}`, which the DGP's Sample lacks. Return it from `draw`, or "
+            "choose another metric: 'prediction' needs X_new and mean_new, 'in_sample' needs mean, "
+            "and 'coef' needs coef."
+        )
+    return getattr(sample, field)
+
+
+def _true_intercept(sample: Sample) -> Any:
+    return 0.0 if sample.intercept is None else sample.intercept
+
+
+def in_sample(fit: Fit, sample: Sample) -> Array:
+    return jnp.sum((fit.fitted - _truth(sample, "mean")) ** 2) / sample.n
+
+
+def coef(fit: Fit, sample: Sample) -> Array:
+    slopes = jnp.sum((fit.coef - _truth(sample, "coef")) ** 2)
+    return slopes + (fit.intercept - _true_intercept(sample)) ** 2
+
+
+def prediction(fit: Fit, sample: Sample) -> Array:
+    population = sample.population
+    if population is None or fit.family != "gaussian":
+        mean = FAMILIES[fit.family].mean
+        return _at_new_rows(fit, sample, lambda truth, index: (mean(index) - truth) ** 2)
+    error = fit.coef - sample.coef
+    error = error if population.root is None else population.root @ error
+    return jnp.sum(error**2) + (fit.intercept - _true_intercept(sample)) ** 2 + population.omitted
+
+
+def kl(fit: Fit, sample: Sample) -> Array:
+    if fit.family != "gaussian":
+        return _at_new_rows(fit, sample, FAMILIES[fit.family].divergence)
+    if sample.population is None or sample.population.noise is None:
+        raise ValueError(
+            "'kl' needs Gaussian errors of known, constant variance: use 'prediction'."
+        )
+    return prediction(fit, sample) / (2 * sample.population.noise)
+
+
+def _at_new_rows(fit: Fit, sample: Sample, loss: Callable) -> Array:
+    """The mean over new rows of loss(true mean, fitted linear predictor)."""
+    if sample.population is None:
+        index = _truth(sample, "X_new") @ fit.coef + fit.intercept
+        return jnp.mean(loss(_truth(sample, "mean_new"), index))
+    # The true and fitted predictors are jointly normal. The trapezoid rule converges geometrically.
+    true, fitted = sample.population.root @ sample.coef, sample.population.root @ fit.coef
+    u, v = np.linspace(-6.5, 6.5, 105)[:, None], np.linspace(-6.5, 6.5, 33)
+    # u runs along the fitted coefficients, or along the true ones if those are 0.
+    axis = jnp.where(jnp.any(fitted != 0), fitted, lax.stop_gradient(true))
+    axis = jnp.where(jnp.any(axis != 0), axis, np.eye(len(axis))[0])
+    axis /= jnp.sqrt(axis @ axis)
+    rest = jnp.sum((true - true @ axis * axis) ** 2)
+    across = divide(rest, jnp.sqrt(jnp.maximum(rest, tiny())), rest > tiny())
+    truth = FAMILIES[fit.family].mean(_true_intercept(sample) + true @ axis * u + across * v)
+    density = np.exp(-(u**2 + v**2) / 2)
+    return jnp.sum(density / density.sum() * loss(truth, fit.intercept + fitted @ axis * u))
+
+
+def correct_zeros(fit: Fit, sample: Sample) -> Array:
+    return jnp.sum((fit.coef == 0) & (_truth(sample, "coef") == 0))
+
+
+def incorrect_zeros(fit: Fit, sample: Sample) -> Array:
+    return jnp.sum((fit.coef == 0) & (_truth(sample, "coef") != 0))
+
+
+def true_model(fit: Fit, sample: Sample) -> Array:
+    return jnp.all((fit.coef == 0) == (_truth(sample, "coef") == 0))
+
+
+def size(fit: Fit, sample: Sample) -> Array:
+    return jnp.sum(fit.coef != 0)
+
+
+METRICS = {
+    **{f.__name__: Metric(f.__name__, f, 2) for f in (prediction, in_sample, coef, kl)},
+    **{
+        f.__name__: Metric(f.__name__, f, 0)
+        for f in (correct_zeros, incorrect_zeros, true_model, size)
+    },
+}
+
+
+def as_metric(metric: Any, name: str | None = None) -> Metric:
+    """A metric from its name, or from a user's function of (fit, sample)."""
+    if not callable(metric):
+        require_choice("metric", metric, METRICS)
+        known = METRICS[metric]
+        return Metric(name or known.name, known.function, known.smoothness)
+    declared = isinstance(metric, Continuous)
+    own = getattr(metric.function if declared else metric, "__name__", "metric").strip("<>")
+    return Metric(name or own, metric, int(declared), built_in=False)

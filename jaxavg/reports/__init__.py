@@ -1,0 +1,1 @@
+"""Results out: `Study`, `Regression`, tables and plots."""

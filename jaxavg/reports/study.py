@@ -1,0 +1,178 @@
+"""`Study`: the results of a simulation."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxavg.backend.arguments import require_count
+from jaxavg.dgps.sample import Sample
+from jaxavg.montecarlo.baseline import against_best
+from jaxavg.montecarlo.design import Design
+from jaxavg.montecarlo.grid import Cell
+from jaxavg.montecarlo.results import Results
+from jaxavg.montecarlo.tally import Tally
+from jaxavg.reports.study_text import latex, with_errors
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+COLUMNS = ("estimator", "metric", "value", "se", "reps", "failed")
+
+
+class Study:
+    """What `simulate` found. Printed, it shows each risk with its standard error."""
+
+    def __init__(
+        self,
+        cells: list[Cell],
+        design: Design,
+        results: Results,
+        seed: int,
+        relative_to: Any,
+        exact: np.ndarray | None,
+    ) -> None:
+        self.seed, self.relative_to, self.reps = seed, relative_to, int(results.done[0])
+        self.fields, self.estimators = list(cells[0].labels), list(design.labels)
+        self.metrics = [metric.name for metric in design.metrics]
+        self._cells, self._tally, self._draws = cells, Tally(*results.moments), results.draws
+        self._exact = exact
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A column per grid field, then estimator, metric, value, se, reps and failed.
+
+        `value` and `se` are over the `reps - failed` replications that succeeded.
+        """
+        if self.relative_to is None:
+            pairs = self._tally.pick(np.arange(len(self.estimators)))
+            return self._frame(pairs.count, *pairs.difference(0), self.estimators)
+        if self._exact is None:
+            pairs = self._tally.pick(self._find("relative_to", self.relative_to))
+        else:
+            pairs = against_best(self._tally, self._exact)
+        return self._frame(pairs.count, *pairs.ratio(), self.estimators)
+
+    def compare(self, a: Any, b: Any) -> pd.DataFrame:
+        """The paired difference of a's loss less b's, in the metric's own units, as in `table`."""
+        pairs, row = self._tally.pick(self._find("b", b)), [self._find("a", a)]
+        columns = (x[..., row] for x in (pairs.count, *pairs.difference(1)))
+        return self._frame(*columns, estimators=[f"{a} - {b}"])  # type: ignore[call-arg, misc]
+
+    def pivot(self, metric: str | None = None, values: str = "value") -> pd.DataFrame:
+        """A row per cell and a column per estimator. `values="se"` gives the standard errors."""
+        import pandas as pd
+
+        metric = self._metric(metric)
+        column = self._rows(metric)[values].to_numpy()
+        index = self._grid.set_index(self.fields).index if self.fields else pd.Index([metric])
+        columns = pd.Index(self.estimators, name="estimator", tupleize_cols=False)
+        return pd.DataFrame(column.reshape(len(index), -1), index, columns)
+
+    def to_latex(self, metric: str | None = None) -> str:
+        """A booktabs table of `pivot(metric)`, with standard errors in parentheses."""
+        return latex(self._text(metric))
+
+    def plot(
+        self,
+        x: str | None = None,
+        row: str | None = None,
+        col: str | None = None,
+        metric: str | None = None,
+    ) -> Figure:
+        """Risk against the grid field `x`, in a panel for each value of `row` and `col`.
+
+        Fields that are not named are placed automatically. Without a grid, each metric gets a
+        panel of dots. Bands and bars reach two standard errors to each side.
+        """
+        from jaxavg.reports.study_plot import plot_curves, plot_dots
+
+        if len(self._cells) == 1 and (x, row, col) == (None, None, None):
+            metrics = self.metrics if metric is None else [self._metric(metric)]
+            return plot_dots({self._title(name): self._rows(name) for name in metrics})
+        metric = self._metric(metric)
+        return plot_curves(self._rows(metric), self.fields, (x, row, col), self._title(metric))
+
+    def replay(self, i: int, **cell: Any) -> Sample:
+        """The data of replication `i`, in the cell with these grid values."""
+        require_count("i", i, 0)
+        if i >= self.reps:
+            raise ValueError(f"i is {i}, but the replications run from 0 to {self.reps - 1}.")
+        found = [c.dgp for c in self._cells if cell.items() <= c.labels.items()]
+        if len(found) != 1:
+            example = ", ".join(
+                f"{name}={value!r}" for name, value in self._cells[0].labels.items()
+            )
+            raise ValueError(f"Name exactly one cell of the grid, as in replay({i}, {example}).")
+        return found[0].draw(jax.random.fold_in(jax.random.key(self.seed), i))
+
+    @cached_property
+    def draws(self) -> pd.DataFrame | None:
+        """Every loss, if kept: rows by cell and `rep`, and columns by metric and estimator."""
+        import pandas as pd
+
+        if self._draws is None:
+            return None
+        levels = [self._grid[field].unique() for field in self.fields]
+        rows = pd.MultiIndex.from_product([*levels, range(self.reps)], names=[*self.fields, "rep"])
+        names = ["metric", "estimator"]
+        columns = pd.MultiIndex.from_product([self.metrics, self.estimators], names=names)
+        losses = self._draws.swapaxes(0, 1).reshape(len(rows), -1)
+        return pd.DataFrame(losses, rows if self.fields else rows.levels[0], columns, copy=False)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(f"{caption}\n{table.to_string()}" for caption, table in self._tables())
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        html = "".join(f"<p>{escape(text)}</p>{table.to_html()}" for text, table in self._tables())
+        return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+    @cached_property
+    def _grid(self) -> pd.DataFrame:
+        import pandas as pd
+
+        columns = {field: [cell.labels[field] for cell in self._cells] for field in self.fields}
+        typed = {f: pd.Series(v, dtype=object if None in v else None) for f, v in columns.items()}
+        return pd.DataFrame(typed, range(len(self._cells)))
+
+    def _frame(self, count: Any, value: Any, se: Any, estimators: list) -> pd.DataFrame:
+        """The tidy form of (cells, metrics, estimators) arrays."""
+        count, value, se = (array.swapaxes(1, 2).ravel() for array in (count, value, se))
+        pairs = [(label, metric) for label in estimators for metric in self.metrics]
+        labels, metrics = zip(*pairs * len(self._cells), strict=True)
+        frame = self._grid.loc[self._grid.index.repeat(len(pairs))].reset_index(drop=True)
+        columns = list(labels), list(metrics), value, se, self.reps, self.reps - count.astype(int)
+        return frame.assign(**dict(zip(COLUMNS, columns, strict=True)))
+
+    def _rows(self, metric: str) -> pd.DataFrame:
+        return self.table[self.table["metric"] == metric]
+
+    def _text(self, metric: str | None) -> pd.DataFrame:
+        return with_errors(*(self.pivot(metric, column) for column in ("value", "se", "failed")))
+
+    def _title(self, metric: str) -> str:
+        return metric if self.relative_to is None else f"{metric}, relative to {self.relative_to}"
+
+    def _tables(self) -> list[tuple[str, pd.DataFrame]]:
+        """Captions and tables to show: one for each metric, or one for all without a grid."""
+        import pandas as pd
+
+        tables = {metric: self._text(metric) for metric in self.metrics}
+        if not self.fields:
+            tables = {"Risk": pd.concat(tables.values()).T}
+        legend = f"mean (standard error) over {self.reps:,} replications"
+        return [(f"{self._title(name)}: {legend}", table) for name, table in tables.items()]
+
+    def _metric(self, metric: str | None) -> str:
+        if metric is not None and metric not in self.metrics:
+            raise ValueError(f"metric must be one of {self.metrics}, not {metric!r}.")
+        return self.metrics[0] if metric is None else metric
+
+    def _find(self, name: str, label: Any) -> int:
+        if label not in self.estimators:
+            raise ValueError(f"{name} must be one of {self.estimators}, not {label!r}.")
+        return self.estimators.index(label)

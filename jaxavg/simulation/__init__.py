@@ -1,1 +1,0 @@
-"""Data-generating processes, metrics, risk and its derivative, and the chunked engine."""
