@@ -16,7 +16,8 @@ from jaxavg.frames.table import Table
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.spec import Spec
 from jaxavg.reports.intervals import Errors, FullModel, NoInterval
-from jaxavg.reports.summary import Summary, brief, describe, listing, summarise
+from jaxavg.reports.summary import brief, describe, listing, summarise
+from jaxavg.reports.tables import Report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -117,7 +118,7 @@ class Regression:
         """A row per coefficient: `estimate`, `inclusion`, and `lower` and `upper` of `confint`."""
         return self._beside(self._warned(*self._intervals(level, cluster)))
 
-    def summary(self, level: float = 0.95, cluster: Any = None) -> Summary:
+    def summary(self, level: float = 0.95, cluster: Any = None) -> Report:
         """The report, as text that a notebook shows as tables."""
         bounds, method, gaps = self._intervals(level, cluster)
         return summarise(self, self._beside(bounds), [method, *gaps] if method else gaps)

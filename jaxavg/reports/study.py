@@ -13,7 +13,8 @@ from jaxavg.montecarlo.design import Design
 from jaxavg.montecarlo.grid import Cell
 from jaxavg.montecarlo.results import Results
 from jaxavg.montecarlo.tally import Tally
-from jaxavg.reports.study_text import latex, with_errors
+from jaxavg.reports.study_text import with_errors
+from jaxavg.reports.tables import Report, TextTable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,7 +74,7 @@ class Study:
 
     def to_latex(self, metric: str | None = None) -> str:
         """A booktabs table of `pivot(metric)`, with standard errors in parentheses."""
-        return latex(self._text(metric))
+        return TextTable.of(self._text(metric)).latex()
 
     def plot(
         self,
@@ -123,13 +124,10 @@ class Study:
         return pd.DataFrame(losses, rows if self.fields else rows.levels[0], columns, copy=False)
 
     def __repr__(self) -> str:
-        return "\n\n".join(f"{caption}\n{table.to_string()}" for caption, table in self._tables())
+        return str(self._report())
 
     def _repr_html_(self) -> str:
-        from html import escape
-
-        html = "".join(f"<p>{escape(text)}</p>{table.to_html()}" for text, table in self._tables())
-        return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+        return self._report()._repr_html_()
 
     @cached_property
     def _grid(self) -> pd.DataFrame:
@@ -157,15 +155,17 @@ class Study:
     def _title(self, metric: str) -> str:
         return metric if self.relative_to is None else f"{metric}, relative to {self.relative_to}"
 
-    def _tables(self) -> list[tuple[str, pd.DataFrame]]:
-        """Captions and tables to show: one for each metric, or one for all without a grid."""
+    def _report(self) -> Report:
+        """The tables to show: one for each metric, or one for all without a grid."""
         import pandas as pd
 
         tables = {metric: self._text(metric) for metric in self.metrics}
         if not self.fields:
             tables = {"Risk": pd.concat(tables.values()).T}
         legend = f"mean (standard error) over {self.reps:,} replications"
-        return [(f"{self._title(name)}: {legend}", table) for name, table in tables.items()]
+        return Report.of(
+            *(TextTable.of(t, f"{self._title(m)}: {legend}") for m, t in tables.items())
+        )
 
     def _metric(self, metric: str | None) -> str:
         if metric is not None and metric not in self.metrics:

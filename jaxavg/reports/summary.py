@@ -1,82 +1,22 @@
 """A regression's summary, as text and as HTML."""
 
 import dataclasses
-import html
-import textwrap
-import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from jaxavg.estimators.custom import Custom
+from jaxavg.reports.tables import Report, TextTable
 
 if TYPE_CHECKING:
     from jaxavg.reports.regression import Regression
 
-_WIDTH = 88
 _LEADING = 5  # models that the summary lists
 
 
-class Grid(NamedTuple):
-    """A table of text, with a header row. One column holds words, and the others numbers."""
-
-    rows: list[list[str]]
-    words: int
-
-    def text(self) -> str:
-        widths = [max(map(_width, column)) for column in zip(*self.rows, strict=True)]
-        lines = []
-        for row in self.rows:
-            pads = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
-            cells = [c + pads[j] if j == self.words else pads[j] + c for j, c in enumerate(row)]
-            if self.words == len(row) - 1:
-                start = "  ".join([*cells[:-1], ""])
-                lines.append(start + _fill(row[-1], len(start)))
-            else:
-                lines.append("  ".join(cells).rstrip())
-        return "\n".join(lines)
-
-    def html(self) -> str:
-        def line(tag: str, row: list[str]) -> str:
-            sides = ["left" if j == self.words else "right" for j in range(len(row))]
-            cells = zip(sides, map(html.escape, row), strict=True)
-            return "".join(f'<{tag} style="text-align:{s}">{c}</{tag}>' for s, c in cells)
-
-        body = "".join(f"<tr>{line('td', row)}</tr>\n" for row in self.rows[1:])
-        head = f"<thead><tr>{line('th', self.rows[0])}</tr></thead>"
-        return f'<table style="margin:0 0 1em 0">{head}\n<tbody>\n{body}</tbody></table>'
-
-
-class Summary(str):
-    """Text that shows without quotes at a prompt, and as tables in a notebook."""
-
-    parts: tuple[Grid | list[str], ...]
-
-    @classmethod
-    def of(cls, *parts: Grid | list[str]) -> Summary:
-        """From tables and paragraphs, each paragraph a list of lines."""
-        texts = [p.text() if isinstance(p, Grid) else "\n".join(map(_fill, p)) for p in parts]
-        summary = cls("\n\n".join(texts))
-        summary.parts = parts
-        return summary
-
-    def __repr__(self) -> str:
-        return str(self)
-
-    def _repr_html_(self) -> str:
-        blocks = [
-            part.html()
-            if isinstance(part, Grid)
-            else f"<p>{'<br>'.join(map(html.escape, part))}</p>"
-            for part in self.parts
-        ]
-        # The classes stop MathJax from typesetting what lies between dollar signs.
-        return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *blocks, "</div>"])
-
-
-def summarise(result: Regression, tidy: pd.DataFrame, notes: list[str]) -> Summary:
+def summarise(result: Regression, tidy: pd.DataFrame, notes: list[str]) -> Report:
     if tidy["lower"].isna().all():
         tidy = tidy[["estimate", "inclusion"]]
     columns = [
@@ -86,7 +26,10 @@ def summarise(result: Regression, tidy: pd.DataFrame, notes: list[str]) -> Summa
         for name in tidy
     ]
     body = [list(row) for row in zip(tidy.index, *columns, strict=True)]
-    parts: list[Grid | list[str]] = [_heading(result), Grid([["", *tidy.columns], *body], 0)]
+    parts: list[TextTable | list[str]] = [
+        _heading(result),
+        TextTable([["", *tidy.columns], *body], [0]),
+    ]
     weights = np.asarray(result.fit.weights)
     if (weighted := int(np.sum(weights > 0))) > 1:
         body = [
@@ -94,8 +37,8 @@ def summarise(result: Regression, tidy: pd.DataFrame, notes: list[str]) -> Summa
             for weight, size, _, model in result.models(_LEADING).itertuples(index=False)
         ]
         rest = f" (the heaviest {_LEADING})" if weighted > _LEADING else ""
-        parts.append(Grid([["weight", "size", f"model{rest}"], *body], 2))
-    return Summary.of(*parts, notes)
+        parts.append(TextTable([["weight", "size", f"model{rest}"], *body], [2]))
+    return Report.of(*parts, notes)
 
 
 def _heading(result: Regression) -> list[str]:
@@ -173,14 +116,3 @@ def _number(value: float) -> str:
 
 def _rows(count: int) -> str:
     return f"{count:,} row" + "s" * (count != 1)
-
-
-def _fill(text: str, indent: int = 0) -> str:
-    lines = textwrap.wrap(text, _WIDTH - indent, break_on_hyphens=False, break_long_words=False)
-    return ("\n" + " " * (indent or 2)).join(lines)
-
-
-def _width(text: str) -> int:
-    """Cells on a terminal: two for a Chinese character, and none for a combining accent."""
-    wide = sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
-    return len(text) + wide - sum(bool(unicodedata.combining(letter)) for letter in text)
