@@ -10,12 +10,14 @@ from jaxavg._fit import fit
 from jaxavg._risk import risk
 from jaxavg._simulate import sensitivity, simulate
 from jaxavg.backend.guards import DerivativeError
+from jaxavg.candidates.base import Candidates
 from jaxavg.dgps.hansen import HansenDGP
 from jaxavg.dgps.linear import LinearDGP, LogisticDGP
 from jaxavg.dgps.sample import Sample, dgp
 from jaxavg.dgps.split import SplitDGP
 from jaxavg.estimators.averaged import Averaged
-from jaxavg.estimators.base import continuous
+from jaxavg.estimators.base import continuous, estimator
+from jaxavg.estimators.data import Data
 from jaxavg.estimators.jma import JMA
 from jaxavg.estimators.klma import KLMA
 from jaxavg.estimators.lasso import Lasso
@@ -53,6 +55,8 @@ __all__ = [
     "MMA",
     "OLS",
     "Averaged",
+    "Candidates",
+    "Data",
     "DerivativeError",
     "Fit",
     "FitError",
@@ -70,6 +74,7 @@ __all__ = [
     "Study",
     "continuous",
     "dgp",
+    "estimator",
     "fit",
     "regress",
     "risk",

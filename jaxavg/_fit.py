@@ -2,45 +2,55 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
+from jaxavg.backend.arguments import require_count
 from jaxavg.backend.programs import call
 from jaxavg.backend.pytrees import is_traced
-from jaxavg.backend.threads import (
-    one_blas_thread,
-)
-from jaxavg.estimators.base import Estimator, run
-from jaxavg.estimators.custom import as_estimator
+from jaxavg.backend.threads import one_blas_thread
+from jaxavg.estimators.base import Estimator
+from jaxavg.estimators.custom import Custom, as_estimator
+from jaxavg.estimators.data import Data
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.inputs import as_data, check_values
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.spec import Spec
 from jaxavg.leastsq.status import FitError, Status
 
+_NAMED = 8  # separated models that a warning lists
+
 
 def fit(
     estimator: Any,
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
     intercept: bool = True,
-    keep: Any = (),
-    groups: Any = None,
-    sample_weight: Any = None,
+    keep: Sequence[int] = (),
+    groups: Sequence[Any] | None = None,
+    sample_weight: ArrayLike | None = None,
     family: str = "gaussian",
+    seed: int = 0,
 ) -> Fit:
-    """Fit `estimator` to X (n, p) and y (n,). Works under jit, vmap, grad and jacfwd.
+    """Fit an estimator to arrays. It works under jit, vmap, grad and jacfwd.
 
     Args:
-        estimator: one of jaxavg's, or a JAX function of (X, y) that returns a `Fit` or `coef`.
+        estimator: one of jaxavg's, your own class under `@estimator`, or a JAX function of (X, y)
+            that returns a `Fit` or `coef`.
+        X, y: (n, p) without a constant column, and (n,).
         intercept: whether every model has an unpenalised intercept.
         keep: indices of columns that are in every model and never penalised.
         groups: a label per column. Columns that share one enter and leave together.
-        sample_weight: (n,) weights on the squared residuals. A row of weight 0 does not count.
+        sample_weight: (n,) weights on the squared residuals or log-likelihoods. Only their ratios
+            matter, and a row of weight 0 does not count.
         family: "gaussian", "binomial" or "poisson".
+        seed: for an estimator that draws random numbers from `data.key`.
 
     Raises:
         ValueError: on bad input or a failed solve. Under a transformation only wrong shapes
@@ -51,8 +61,8 @@ def fit(
     [2.0]
     """
     X, y, weight = as_data(X, y, sample_weight)
-    spec = Spec.build(X.shape[1], intercept, keep, groups, family)
-    return fit_arrays(as_estimator(estimator), spec, X, y, weight)
+    spec = Spec.build(np.shape(X)[1], intercept, keep, groups, family)
+    return fit_arrays(as_estimator(estimator), spec, X, y, weight, seed=seed)
 
 
 def fit_arrays(
@@ -62,20 +72,45 @@ def fit_arrays(
     y: Any,
     weight: Any,
     names: Sequence[str] | None = None,
+    seed: int = 0,
 ) -> Fit:
     """`fit` on checked shapes. Warnings call the columns by `names`."""
+    if not is_traced(seed):
+        require_count("seed", seed, 0)
+    if isinstance(estimator, Custom) and not (weight is None or is_traced(weight)):
+        estimator = replace(estimator, rows=max(1, int(np.count_nonzero(weight))))
     with one_blas_thread():
-        result = call(_fit, estimator, spec, X, y, weight)
+        result = call(_fit, estimator, spec, X, y, weight, seed)
         if is_traced(result.coef):
             return result
         result.status.block_until_ready()  # unlike NumPy's wait, this one heeds Ctrl-C
     if status := np.asarray(result.status).item():
         check_values(X, y, weight)
         raise FitError(Status(status).message)
-    for remark in estimator.remarks(result, names):
+    for remark in _remarks(estimator, result, names):
         warnings.warn(remark, stacklevel=3)
     return result
 
 
-def _fit(estimator: Estimator, spec: Spec, X: Array, y: Array, weight: Array | None) -> Fit:
-    return run(estimator, Problem.from_rows(spec, X, y, weight))
+def _fit(
+    estimator: Estimator, spec: Spec, X: Array, y: Array, weight: Array | None, seed: Array
+) -> Fit:
+    """The program that is compiled."""
+    return Data(Problem.from_rows(spec, X, y, weight), jax.random.key(seed)).fit(estimator)
+
+
+def _remarks(estimator: Estimator, fit: Fit, names: Sequence[str] | None) -> list[str]:
+    """Warnings about a certified fit."""
+    remarks = estimator.remarks(fit) if hasattr(estimator, "remarks") else []
+    if fit.separated is None or not np.any(fit.separated):
+        return remarks
+    labels, rows = np.array(names or range(len(fit.coef))), np.asarray(fit.separated)
+    places = np.flatnonzero(rows.any(axis=1))
+    shown = [f"model {i} with columns {labels[rows[i]].tolist()}" for i in places[:_NAMED]]
+    if len(places) > _NAMED:
+        shown.append(f"and {len(places) - _NAMED} more, listed in Fit.separated")
+    separation = (
+        "Because of separation, these candidates have no maximum likelihood, and compete with "
+        f"Firth's finite fit instead: {'; '.join(shown)}."
+    )
+    return [*remarks, separation]

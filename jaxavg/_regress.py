@@ -8,7 +8,7 @@ from formulaic.utils.context import capture_context
 
 from jaxavg._fit import fit_arrays
 from jaxavg.candidates.models import names_terms
-from jaxavg.estimators.base import Estimator, OverModels
+from jaxavg.estimators.base import Estimator
 from jaxavg.estimators.custom import as_estimator
 from jaxavg.estimators.lasso import Lasso
 from jaxavg.estimators.penalised import Penalised
@@ -26,6 +26,7 @@ def regress(
     keep: Any = (),
     sample_weight: Any = None,
     family: str = "gaussian",
+    seed: int = 0,
 ) -> Regression:
     """Fit `estimator` to a formula on a pandas or polars dataframe.
 
@@ -56,15 +57,15 @@ def regress(
     groups = None if isinstance(rule, Penalised) else design.term_of
     spec = Spec.build(len(design.names), design.formula.intercept, kept, groups, family)
     resolved = _resolve(rule, design, rows)
-    fit = fit_arrays(resolved, spec, rows.X, rows.y, rows.weight, design.names)
+    fit = fit_arrays(resolved, spec, rows.X, rows.y, rows.weight, design.names, seed)
     return Regression(rule, formula, fit, spec, design, rows)
 
 
-def _resolve(estimator: Estimator, design: Design, rows: Rows) -> Estimator:
+def _resolve(estimator: Any, design: Design, rows: Rows) -> Estimator:
     """Restate for the columns and rows of X what the user gave by term, or by row of the data."""
     if isinstance(estimator, Lasso) and np.shape(estimator.folds) == rows.used.shape:
         return replace(estimator, folds=np.asarray(estimator.folds)[rows.used])
-    if not isinstance(estimator, OverModels) or isinstance(estimator.models, str):
+    if isinstance(getattr(estimator, "models", ""), str):
         return estimator
     models, terms = estimator.models, len(design.formula.terms)
     if names_terms(models):

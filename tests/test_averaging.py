@@ -136,14 +136,14 @@ def test_weighted_jma_is_jma_on_scaled_rows_and_ignores_weight_zero():
     w, value = ref.quadprog_weights(ref.loo_loop(design, root * y[2:], ref.nested(7)[1:], False))
     fit = ja.fit(ja.JMA("nested"), X, y, sample_weight=weight)
     assert_allclose(fit.weights, w, atol=1e-9)
-    assert_allclose(fit.criterion, value / 58)
+    assert_allclose(fit.criterion, value / weight.sum())
 
 
 def test_a_users_function_gets_centred_data_in_the_users_order():
     X, y = ref.random_data(6)
     fit = ja.fit(lambda X, y: jnp.linalg.lstsq(X, y)[0], X, y, keep=[3])
     assert_allclose(with_intercept(fit), ref.lm(X, y)[0])
-    inner = ja.fit(lambda X, y: ja.fit(ja.MMA("nested"), X, y), X, y, keep=[3])
+    inner = ja.fit(lambda X, y: ja.fit(ja.MMA("nested"), X, y), X, y)
     direct = ja.fit(ja.MMA("nested"), X, y)
     assert_allclose(with_intercept(inner), with_intercept(direct))
     assert_allclose(inner.inclusion, direct.inclusion)

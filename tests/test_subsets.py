@@ -16,7 +16,6 @@ from selection_cases import answers, cases, tangled
 
 import jaxavg as ja
 from jaxavg.candidates import givens_tree, models, streamed, subsets, weights
-from jaxavg.estimators.base import run
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.spec import Spec
 from jaxavg.solvers.column_generation import Columns, generate
@@ -39,7 +38,7 @@ def fit_by(route, estimator, spec, X, y, weight=None):
     """The "blocked" route is the one for large problems, with its sizes turned down."""
     problem = Problem.from_rows(spec, X, y, weight)
     if route == "listed":
-        return run(estimator, problem)
+        return ja.Data(problem).fit(estimator)
     with (
         patch.object(models, "LISTED_TERMS", 1),
         patch.object(weights, "_TABLE", 0),
@@ -48,7 +47,7 @@ def fit_by(route, estimator, spec, X, y, weight=None):
         patch.multiple(streamed, _LEVELS=1, _ROOTS=1),
         patch.object(subsets, "_levels", lambda terms: min(terms, 2)),
     ):
-        return run(estimator, problem)
+        return ja.Data(problem).fit(estimator)
 
 
 @cache

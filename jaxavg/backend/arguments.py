@@ -23,6 +23,11 @@ def require_scalar(name: str, value: Any, holds: Callable[[Any], Any], rule: str
     require(name, value, holds, rule)
 
 
+def require_nonnegative(**parameters: Any) -> None:
+    for name, value in parameters.items():
+        require_scalar(name, value, lambda x: x >= 0, "0 or more")
+
+
 def require_count(name: str, value: Any, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, but is {value!r}.")

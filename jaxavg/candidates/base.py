@@ -1,36 +1,131 @@
-"""Least-squares fits of a list of candidate models, from the factor."""
+"""What every set of candidate models offers."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxavg.backend.in_trace import InTrace, cached_in_trace, shared
-from jaxavg.backend.linalg import barrier, eps, poison
-from jaxavg.candidates.models import Models, model_matrix
-from jaxavg.leastsq.criteria import deviance
-from jaxavg.leastsq.factor import Factor, factorise
+from jaxavg.backend.in_trace import InTrace, cached_in_trace
+from jaxavg.backend.linalg import barrier, poison
+from jaxavg.leastsq.completion import complete, dropped_as_aliased
+from jaxavg.leastsq.criteria import deviance, size_if_exact
 from jaxavg.leastsq.fit import Fit
-from jaxavg.leastsq.leverage import leverage, loo_residuals
 from jaxavg.leastsq.problem import Problem
-from jaxavg.leastsq.status import Status, failure, first_failure
-
-_BLOCK = 2**20  # numbers in the working arrays of one block of models
+from jaxavg.leastsq.status import Status, failure
 
 
 class Candidates(InTrace, ABC):
-    """m candidate models. A user's penalty function reads `k`, `rss`, `n` and `sigma2`."""
+    """m fitted candidate models, from `Data.candidates`. Only what is read is computed.
 
-    def __init__(self, problem: Problem, models: Any) -> None:
-        self.problem, self.models, self.n = problem, models, problem.n
+    Columns are in the data's order. Under weights, sums of squares are weighted, and residuals are
+    multiplied by the roots of the weights. `rss`, `sigma2` and `loo` are for least squares only.
+
+    Attributes:
+        models: (m, p) booleans: the columns of each model, kept ones included.
+        valid: (m,) the models that may have weight. The others repeat an earlier row, hold an
+            interaction without its margins, have rank n, or fit exactly as a smaller one does.
+        k: (m,) ranks, intercept included.
+        rss: (m,) residual sums of squares.
+        n, sigma2: as in `Data`.
+        deviance: (m,) -2 log-likelihood, and n ln(RSS / n) for least squares.
+        coefs: (m, p) each model's coefficients.
+        bread: (m, p, p) the inverse of each model's block of `Data.gram`, padded with zeros. For a
+            binomial or Poisson model it is the covariance matrix of `coefs`.
+        residuals, loo: (n, m) ordinary and leave-one-out residuals.
+
+    >>> import jaxavg as ja
+    >>> @ja.estimator
+    ... class Equal:
+    ...     def estimate(self, data):
+    ...         candidates = data.candidates("nested")
+    ...         return candidates.average(candidates.valid / candidates.valid.sum())
+    >>> ja.fit(Equal(), [0, 1, 2, 3], [1, 3, 5, 8]).coef.round(6).tolist()
+    [1.15]
+    """
+
+    def __init__(self, problem: Problem, matrix: Any, admissible: Any = np.True_) -> None:
+        """`matrix` (m, p) is in factor order. No model but the `admissible` (m,) is valid."""
+        self.problem, self.matrix, self.admissible, self.n = problem, matrix, admissible, problem.n
+
+    @property
+    def models(self) -> Any:
+        return self.problem.spec.restore(self.matrix)
 
     @property
     @abstractmethod
-    def k(self) -> Array:
-        """(m,) ranks, intercept included."""
+    def k(self) -> Array: ...
+
+    @cached_in_trace
+    def rss(self) -> Array:
+        # Exact fits tie at the floor, so that rounding noise never ranks them.
+        return jnp.maximum(self.base_rss + self.excess, self.rss_floor)
+
+    @property
+    def sigma2(self) -> Array:
+        return self.problem.sigma2 * poison(self.problem.rank < self.n)
+
+    @cached_in_trace
+    def deviance(self) -> Array:
+        return barrier(deviance(self.rss, self.n))
+
+    @cached_in_trace
+    def valid(self) -> Array:
+        exact = size_if_exact(self.rss, self.rss_floor, self._size, self.fittable)
+        return self.fittable & ((exact == np.inf) | (exact == jnp.min(exact)))
+
+    @property
+    def coefs(self) -> Array:
+        return self.problem.spec.restore(self._coefs)
+
+    @property
+    def bread(self) -> Array:
+        restore = self.problem.spec.restore
+        return restore(restore(self._bread).mT)
+
+    @property
+    def residuals(self) -> Array:
+        return self.problem.yc[:, None] - self.problem.Xc @ self._coefs.T
+
+    @property
+    @abstractmethod
+    def loo(self) -> Array: ...
+
+    def average(self, weights: Any, criterion: Any = None) -> Fit:
+        """The fit whose coefficients are sum(weights * coefs). It fails if no model is valid.
+
+        Args:
+            weights: (m,). Give a model that is not `valid` weight 0.
+            criterion: what `Fit.criterion` is to report.
+        """
+        weights = jnp.asarray(weights, dtype=float)
+        if weights.shape != self.k.shape:
+            raise ValueError(
+                f"weights has shape {weights.shape}, but there are {len(self.k)} candidates: "
+                "pass one weight for each."
+            )
+        fit = replace(self._average(weights), criterion=criterion, weights=weights)
+        fit = complete(self.problem, replace(fit, models=self.models))
+        fit = replace(fit, aliased=dropped_as_aliased(self.problem, fit.coef, fit.inclusion))
+        return fit.or_failure(failure(~jnp.any(self.fittable), Status.NO_CANDIDATE))
+
+    # What follows serves the built-in estimators and solvers.
+
+    @cached_in_trace
+    def fittable(self) -> Array:
+        """(m,) `valid`, but for the rule on exact fits."""
+        return self.admissible & (self.k < self.n)
+
+    @property
+    def base_rss(self) -> Array:
+        """The part of every model's RSS that no column explains."""
+        return self.problem.factor.rss
+
+    @property
+    def rss_floor(self) -> Array:
+        return self.problem.rss_floor
 
     @property
     @abstractmethod
@@ -38,21 +133,8 @@ class Candidates(InTrace, ABC):
         """(m, p) each model's residuals less the full model's, in the factor's basis."""
 
     @property
-    @abstractmethod
-    def loo(self) -> Array:
-        """(n, m) leave-one-out residuals."""
-
-    @abstractmethod
-    def weighted_leverage(self) -> Array:
-        """(m,) the sum over rows of the full model's squared residual times the hat value."""
-
-    @abstractmethod
-    def coef(self, weights: Array) -> Array:
-        """(p,) the weighted sum of the models' coefficients."""
-
-    @property
     def excess(self) -> Array:
-        """(m,) each model's RSS less the full model's."""
+        """(m,) each model's RSS less `base_rss`."""
         return jnp.sum(self.residual_gap**2, axis=1)
 
     @property
@@ -60,151 +142,28 @@ class Candidates(InTrace, ABC):
         """(m,) sums of squared leave-one-out residuals."""
         return jnp.sum(self.loo**2, axis=0)
 
-    @cached_in_trace
-    def rss(self) -> Array:
-        """(m,) residual sums of squares. Exact fits tie, so rounding noise never ranks them."""
-        return jnp.maximum(self.problem.factor.rss + self.excess, self.problem.rss_floor)
-
-    @property
-    def sigma2(self) -> Array:
-        """The full model's estimate of the error variance, and NaN where there is none."""
-        return self.problem.sigma2 * poison(self.problem.rank < self.n)
-
-    @cached_in_trace
-    def deviance(self) -> Array:
-        """(m,) -2 log-likelihood, up to a constant."""
-        return barrier(deviance(self.rss, self.n))
-
-    @cached_in_trace
-    def fittable(self) -> Array:
-        """(m,) the models with rank below n, less repeats of an earlier row."""
-        if not isinstance(self.models, np.ndarray):
-            return self.k < self.n
-        first = np.unique(self.models, axis=0, return_index=True)[1]
-        return (self.k < self.n) & np.isin(np.arange(len(self.models)), first)
-
-    @cached_in_trace
-    def valid(self) -> Array:
-        """(m,) the fittable models, less exact fits that are larger than another."""
-        exact = self.rss <= self.problem.rss_floor
-        smallest = jnp.min(jnp.where(exact, self.k, np.inf))
-        return self.fittable & ~(exact & (self.k > smallest))
-
-    def average(self, weights: Array, criterion: Array, allowed: Array, *statuses: Any) -> Fit:
-        """The fit with these weights, which fails if no model was `allowed`."""
-        status = first_failure(failure(~jnp.any(allowed), Status.NO_CANDIDATE), *statuses)
-        coef = self.coef(weights)
-        return Fit(coef, criterion=criterion, models=self.models, weights=weights, status=status)
-
-
-class Nested(Candidates):
-    """Leading runs of columns. The factor of the full model holds them all."""
-
-    @cached_in_trace
-    def valid(self) -> Array:
-        exact = self.rss <= self.problem.rss_floor
-        return self.fittable & ~jnp.pad(exact[:-1], (1, 0))
-
-    @cached_in_trace
-    def k(self) -> Array:
-        columns = self.models * 1.0 @ self.problem.factor.active
-        return jnp.asarray(columns + self.problem.spec.intercept)
-
-    @property
-    def residual_gap(self) -> Array:
-        return ~self.models * self.problem.factor.z
-
-    @property
-    def excess(self) -> Array:
-        return self.problem.factor.z**2 @ (~self.models.T * 1.0)
-
+    @abstractmethod
     def weighted_leverage(self) -> Array:
-        return self.problem.sum_over_rows(
-            lambda rows: leverage(rows, rows.factor.inverse, self.models) @ rows.residuals**2
-        )
+        """(m,) the sum over rows of the full model's squared residual times the hat value."""
 
     @property
-    def press(self) -> Array:
-        return self.problem.sum_over_rows(
-            lambda rows: jnp.sum(Nested(rows, self.models).loo ** 2, axis=0)
-        )
-
-    @cached_in_trace
-    def loo(self) -> Array:
-        factor = self.problem.factor
-        return loo_residuals(self.problem, factor.inverse, self.models, factor.z).T
+    def _size(self) -> Any:
+        """(m,) what says which of two exact fits is the smaller."""
+        return self.k
 
     @property
-    def same_span(self) -> Array:
-        """(m, m) whether two models span the same space."""
-        return self.k[:, None] == self.k
-
-    def coef(self, weights: Array) -> Array:
-        shares = barrier(weights @ (self.models * 1.0))
-        return self.problem.factor.inverse @ barrier(self.problem.factor.z * shares)
-
-
-class Listed(Candidates):
-    """Any models, traced or not. Each is factored from the full factor, whatever n is."""
-
-    def _map(self, f: Any, over: Any, rows: int) -> Any:
-        return lax.map(f, over, batch_size=max(1, _BLOCK // max(1, rows * self.problem.spec.p)))
-
-    @cached_in_trace
-    def factors(self) -> Factor:
-        full = self.problem.factor
-        if isinstance(self.models, np.ndarray) and np.all(
-            self.models[:, 1:] <= self.models[:, :-1]
-        ):
-            return jax.vmap(full.leading)(self.models)
-        return self._map(lambda model: factorise(full.r * model, full.z), self.models, len(full.r))
-
-    @cached_in_trace
-    def coefs(self) -> Array:
-        return jnp.einsum("mij,mj->mi", self.factors.inverse, self.factors.z)
-
-    @cached_in_trace
-    def k(self) -> Array:
-        return jnp.sum(self.factors.active * 1.0, axis=1) + self.problem.spec.intercept
-
-    @cached_in_trace
-    def residual_gap(self) -> Array:
-        return self.problem.factor.z - self.coefs @ self.problem.factor.r.T
-
-    def weighted_leverage(self) -> Array:
-        residuals = self.problem.residuals
-
-        def total(f: Factor) -> Array:
-            return leverage(self.problem, f.inverse, f.active[None])[0] @ residuals**2
-
-        return self._map(total, self.factors, len(self.problem.y))
-
-    @cached_in_trace
-    def loo(self) -> Array:
-        def column(f: Factor) -> Array:
-            return loo_residuals(self.problem, f.inverse, f.active[None], f.z)[0]
-
-        return self._map(column, self.factors, len(self.problem.y)).T
+    @abstractmethod
+    def _coefs(self) -> Array:
+        """`coefs` in factor order."""
 
     @property
-    def same_span(self) -> Array:
-        # Two spaces are the same if a generic vector has the same projection on both.
-        probe = np.random.default_rng(0).standard_normal(self.problem.spec.p)
-        bases = lax.stop_gradient(self.problem.factor.r @ self.factors.inverse)
-        image = jnp.einsum("mij,mj->mi", bases, probe @ bases)
-        close = jnp.sum((image[:, None] - image) ** 2, axis=-1) <= 100 * eps()
-        return close & (self.k[:, None] == self.k)
+    @abstractmethod
+    def _bread(self) -> Array:
+        """`bread` in factor order."""
 
-    def coef(self, weights: Array) -> Array:
-        return weights @ self.coefs
+    def _coef(self, weights: Array) -> Array:
+        """(p,) the weighted sum of `_coefs`."""
+        return weights @ self._coefs
 
-
-@shared
-def fit_candidates(problem: Problem, models: Models) -> Candidates:
-    """Fit the candidates that `models` names."""
-    if models == "all":
-        from jaxavg.candidates.subsets import Subsets  # which builds on this module
-
-        return Subsets(problem)
-    kind = Nested if models == "nested" else Listed
-    return kind(problem, model_matrix(models, problem.spec))
+    def _average(self, weights: Array) -> Fit:
+        return Fit(self.problem.spec.restore(self._coef(weights)))

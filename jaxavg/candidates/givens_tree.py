@@ -32,7 +32,7 @@ class _Stage(NamedTuple):
     forks: bool  # whether each node also has a child without these columns
 
 
-class Tree:
+class GivensTree:
     """The models that take the first a terms as in `roots` (r, a), and any of the other terms.
 
     Model i has root i % r, and the other terms in the bits of i // r.
@@ -74,7 +74,7 @@ class Tree:
             self._stages.append(stage)
         return node[width:, width:]
 
-    def _descend(self, x: Array, slack: Array, hold: bool) -> list[tuple]:
+    def _descend(self, x: Array, slack: Array, leave_out: bool) -> list[tuple]:
         """Forward substitution of rows x (p + 1, ...) of [X, y], along every path.
 
         Returns the residuals and slacks (models, ...) in a few runs. Left apart, the last levels,
@@ -85,7 +85,7 @@ class Tree:
             x, slack = state
             entry = x[j]
             left = slack - entry**2 * inverse
-            if hold:
+            if leave_out:
                 # The column that gives the row leverage 1 is aliased without that row. Its
                 # coefficient, which this restart follows, is then the residual up to a factor.
                 # The slack keeps the factor from here on, marked by a minus sign.
@@ -113,18 +113,18 @@ class Tree:
 
     def residual(self, row: Array) -> Array:
         """(m,) y - x'coef, for one row (p + 1,) of [X, y]."""
-        return jnp.concatenate([x for x, _ in self._descend(row, jnp.zeros(()), hold=False)])
+        return jnp.concatenate([x for x, _ in self._descend(row, jnp.zeros(()), leave_out=False)])
 
     def leverage(self, row: Array) -> Array:
         """(m,) x'(X'X)^-1 x."""
-        return -jnp.concatenate([h for _, h in self._descend(row, jnp.zeros(()), hold=False)])
+        return -jnp.concatenate([h for _, h in self._descend(row, jnp.zeros(()), leave_out=False)])
 
     def loo(self, rows: Array, slack: Array, summary: Callable[[Array], Array]) -> Array:
         """(m, ...) a `summary` of each model's leave-one-out residuals in `rows` (r, p + 1).
 
         It maps (models, r) to (models, ...). `slack` (r,) is 1 less the leverage in no columns.
         """
-        runs = self._descend(rows.T, jnp.maximum(slack, least_slack()), hold=True)
+        runs = self._descend(rows.T, jnp.maximum(slack, least_slack()), leave_out=True)
         return jnp.concatenate([summary(x / slack) for x, slack in runs])
 
     def press(self, rows: Array, slack: Array) -> Array:
@@ -138,7 +138,7 @@ class Tree:
 
 
 def rows_of(problem: Problem) -> tuple[Array, Array]:
-    """The `rows` and `slack` that `Tree.loo` takes."""
+    """The `rows` and `slack` that `GivensTree.loo` takes."""
     return jnp.column_stack([problem.Xc, problem.yc]), 1 - base_leverage(problem)
 
 

@@ -1,14 +1,16 @@
 """The `models` argument: which columns each candidate holds."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxavg.leastsq.spec import Spec
 
 # "nested", "all", a matrix of zeros and ones, or (for `regress`) lists of term names.
-Models = Any
+type Models = Any
 
 LISTED_TERMS = 12  # up to here, a fit over "all" lists every model
 
@@ -46,27 +48,65 @@ def names_terms(models: Models) -> bool:
 
 def model_matrix(models: Models, spec: Spec) -> np.ndarray:
     """(m, p) booleans in factor order, with the kept columns in every row."""
-    terms = len(spec.terms)
-    if models == "nested":
-        return spec.term_of < np.arange(terms + 1)[:, None]
+    count = len(spec.terms)
     if models == "all":
-        return columns_of(bits(np.arange(2**terms), terms), spec)
-    if names_terms(models) and any(models):
+        return columns_of(bits(np.arange(2**count), count), spec)
+    if models == "nested":
+        terms = np.tri(count + 1, count, -1, dtype=bool)
+    elif names_terms(models) and any(models):
         raise ValueError("models lists term names: use `regress`, or a matrix of zeros and ones.")
-    matrix = np.array(models, dtype=bool)
-    if matrix.shape[1] != spec.p:
+    else:
+        matrix = np.array(models, dtype=bool)
+        terms = terms_of(matrix, spec)
+        _refuse_split_groups(matrix, terms, spec)
+    _refuse_broken_margins(terms, spec, models == "nested")
+    return columns_of(terms, spec)
+
+
+def terms_of(matrix: Any, spec: Spec) -> Any:
+    """(m, t) the free terms of which each model (m, p), in the user's order, holds any column."""
+    if matrix.ndim != 2 or matrix.shape[1] != spec.p:
+        shape = f"{matrix.shape[1]} columns" if matrix.ndim == 2 else f"shape {matrix.shape}"
         raise ValueError(
-            f"models has {matrix.shape[1]} columns, but X has {spec.p}. "
-            "Give it one per column of X, and none for the intercept."
+            f"models has {shape}, but X has {spec.p} columns. Give it a row per model, "
+            "a column per column of X, and none for the intercept."
         )
-    for term in spec.terms:
-        split = np.flatnonzero(matrix[:, term].any(axis=1) != matrix[:, term].all(axis=1))
-        if len(split):
+    xp = np if isinstance(matrix, np.ndarray) else jnp
+    held = xp.pad(xp.cumsum(spec.arrange(matrix != 0), axis=1), ((0, 0), (1, 0)))
+    ends = np.cumsum([len(spec.kept), *map(len, spec.terms)])
+    return xp.diff(held[:, ends], axis=1) > 0
+
+
+def _refuse_split_groups(matrix: np.ndarray, terms: np.ndarray, spec: Spec) -> None:
+    lacking = columns_of(terms, spec) & ~spec.arrange(matrix) & (spec.term_of >= 0)
+    for row, column in np.argwhere(lacking)[:1]:
+        raise ValueError(
+            f"Row {row} of models splits the group of columns "
+            f"{list(spec.terms[spec.term_of[column]])}: take all of them or none."
+        )
+
+
+def _refuse_broken_margins(terms: np.ndarray, spec: Spec, nested: bool) -> None:
+    for term, needs, binding in spec.margins:
+        if binding and (broken := terms[:, term] & ~terms[:, needs]).any():
+            name, needed = spec.term_names[term], spec.term_names[needs]
+            where = "The nested order" if nested else f"Model {np.argmax(broken)}"
+            remedy = "write it first in the formula" if nested else "add it to that model"
             raise ValueError(
-                f"Row {split[0]} of models splits the group of columns {list(term)}: "
-                "take all of them or none."
+                f"{where} takes {name!r} without {needed!r}, so its fit would depend on a factor's "
+                f"reference level. {name!r} needs {needed!r}: {remedy}, or put it in `keep`."
             )
-    return spec.arrange(matrix) | (spec.term_of < 0)
+
+
+def respects_margins(holds: Callable[[np.ndarray], Any], spec: Spec) -> Any:
+    """(...) whether each model holds every term that its terms need.
+
+    `holds` maps (j,) terms to (..., j) flags, which say whether each model holds them.
+    """
+    if not spec.margins:
+        return np.True_
+    term, needs, _ = np.array(spec.margins).T
+    return ~(holds(term) & ~holds(needs)).any(axis=-1)
 
 
 def sizes(models: Models, spec: Spec) -> list[int]:
@@ -79,8 +119,8 @@ def sizes(models: Models, spec: Spec) -> list[int]:
     return sorted(found)
 
 
-def is_vast(models: Models, spec: Spec) -> bool:
-    """Whether the candidates are least-squares fits that are too many to list."""
+def too_many_to_list(models: Models, spec: Spec) -> bool:
+    """Whether the candidates are least-squares fits, and so many that a `Fit` shows only some."""
     return models == "all" and len(spec.terms) > LISTED_TERMS and spec.family == "gaussian"
 
 
@@ -93,9 +133,9 @@ def check_limit(models: Models, spec: Spec, limit: int, method: str, alternative
         )
 
 
-def bits(index: Any, terms: int) -> Any:
-    """(..., t) the terms of the models at these places in "all"."""
-    return index[..., None] >> np.arange(terms) & 1 == 1
+def bits(index: Any, terms: int | np.ndarray) -> Any:
+    """(..., t) whether the models at these places in "all" hold the first t terms, or these."""
+    return index[..., None] >> (np.arange(terms) if isinstance(terms, int) else terms) & 1 == 1
 
 
 def columns_of(terms: Any, spec: Spec) -> Any:
@@ -105,7 +145,7 @@ def columns_of(terms: Any, spec: Spec) -> Any:
     return xp.concatenate([always, terms], axis=-1)[..., spec.term_of + 1]
 
 
-def preference(matrix: Any) -> Any:
+def preference(matrix: np.ndarray | Array) -> Any:
     """(m,) each model's place in a tie: fewer columns first, then earlier columns."""
     xp = np if isinstance(matrix, np.ndarray) else jnp
     return xp.argsort(xp.lexsort([*~matrix.T[::-1], matrix.sum(axis=1)]))

@@ -8,66 +8,70 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.backend.linalg import eps
-from jaxavg.candidates.givens_tree import Tree, rows_of
-from jaxavg.candidates.models import bits, columns_of
-from jaxavg.leastsq.criteria import deviance
+from jaxavg.candidates.givens_tree import GivensTree, rows_of
+from jaxavg.candidates.models import bits, check_limit, columns_of, respects_margins
+from jaxavg.leastsq.completion import dropped_as_aliased
+from jaxavg.leastsq.criteria import deviance, floored_press, size_if_exact
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.status import Status, failure
 
+_MAX_TERMS = 30  # each term doubles the time, and these take most of a minute
 _LEVELS = 12  # terms that vary under each root
-_ROOTS = 3  # terms that vary among the roots of a block
-_LEADERS = 100
+_ROOTS = 3  # terms that vary among the roots of a block: 2^15 models stay in cache
+_LEADERS = 100  # models that the fit lists
 
 
 class _Totals(NamedTuple):
     """What the blocks so far add up to."""
 
-    smallest: Array  # the least rank of an exact fit: larger exact fits do not count
+    smallest_exact: Array  # the least rank of an exact fit: then no other model counts
     best: Array  # the least score
     sums: tuple  # of 1, coefficients and terms, each weighted by exp((best - score) / 2)
     scores: Array  # of the leading models
     terms: Array  # (leaders, t)
 
 
-def sweep(problem: Problem, score: Callable[[Array, Array], Array], loo: bool = False) -> Fit:
+def smoothed_in_blocks(
+    problem: Problem, score: Callable[[Array, Array], Array], loo: bool = False
+) -> Fit:
     """Weights proportional to exp(-score(deviance, k) / 2). The fit lists the leading models.
 
     With `loo`, the deviance is that of the leave-one-out residuals.
     """
-    spec, n = problem.spec, problem.n
+    check_limit("all", problem.spec, _MAX_TERMS, "smoothed weights", "'nested' or Lasso")
+    spec, n, rss_floor = problem.spec, problem.n, problem.rss_floor
     levels = min(_LEVELS, len(spec.terms))
     varying = min(_ROOTS, len(spec.terms) - levels)
     decided = len(spec.terms) - levels
-    root_bits, leaf_bits = np.arange(2**varying), bits(np.arange(2**levels), levels)
+    leaf_index = np.arange(2**levels, dtype=np.int32)
 
     @jax.checkpoint
     def absorb(old: _Totals, block: Array) -> tuple[_Totals, None]:
-        roots = bits(block << varying | root_bits, decided)
-        tree = Tree(problem.factor, spec, roots)
+        root_index = block << varying | np.arange(2**varying, dtype=np.int32)
+        roots, index = (
+            bits(root_index, decided),
+            (leaf_index[:, None] << decided | root_index).ravel(),
+        )
+        tree = GivensTree(problem.factor, spec, roots)
         k, rss = tree.rank + float(spec.intercept), problem.factor.rss + tree.excess
         if loo:
-            press = tree.press(*rows_of(problem))
-            # Dividing by 1 - h magnifies the rounding error of an exact fit.
-            exact = (rss <= problem.rss_floor) & (press * eps() ** 0.5 < problem.rss_floor)
-            rss = jnp.where(exact, rss, press)
-        scores = jnp.where(
-            k < n, score(deviance(jnp.maximum(rss, problem.rss_floor), n), k), np.inf
-        )
-        tier = jnp.where((rss <= problem.rss_floor) & (scores < np.inf), k, np.inf)
-        smallest = jnp.minimum(old.smallest, jnp.min(tier))
-        scores = jnp.where(tier == smallest, scores, np.inf)
-        earlier = jnp.where(old.smallest == smallest, 0, np.inf)  # a smaller exact fit voids them
+            rss = floored_press(tree.press(*rows_of(problem)), rss, rss_floor)
+        eligible = (k < n) & respects_margins(lambda terms: bits(index, terms), spec)
+        scores = jnp.where(eligible, score(deviance(jnp.maximum(rss, rss_floor), n), k), np.inf)
+        exact = size_if_exact(rss, rss_floor, k, scores < np.inf)
+        smallest = jnp.minimum(old.smallest_exact, jnp.min(exact))
+        scores = jnp.where(exact == smallest, scores, np.inf)
+        voided = jnp.where(old.smallest_exact == smallest, 0, np.inf)  # by a smaller exact fit
 
         low = lax.stop_gradient(jnp.min(scores))
-        best = jnp.minimum(low, old.best + earlier)
+        best = jnp.minimum(low, old.best + voided)
         shift = jnp.where(best < np.inf, best, 0)
         odds = jnp.exp((shift - scores) / 2)
         grid = odds.reshape(-1, len(roots))
-        by_root = jnp.sum(grid, axis=0)
-        terms = jnp.append(by_root @ roots, jnp.sum(grid, axis=1) @ leaf_bits)
-        fade = jnp.exp((shift - old.best - earlier) / 2)
+        by_root, by_leaf = jnp.sum(grid, axis=0), jnp.sum(grid, axis=1)
+        terms = jnp.append(by_root @ roots, by_leaf @ bits(leaf_index, levels))
+        fade = jnp.exp((shift - old.best - voided) / 2)
         new = jnp.sum(by_root), tree.coef(odds), terms
         sums = jax.tree.map(lambda a, b: a * fade + b, old.sums, new)
 
@@ -75,24 +79,26 @@ def sweep(problem: Problem, score: Callable[[Array, Array], Array], loo: bool = 
             both = jnp.append(leading, scores)
             # top_k is only quick in float32, where differences from the best keep enough digits.
             place = lax.top_k(lax.stop_gradient(shift - both).astype(np.float32), _LEADERS)[1]
-            leaf, root = jnp.divmod(place - _LEADERS, len(roots))
-            fresh = jnp.column_stack([roots[root], bits(leaf, levels)])
+            fresh = bits(index[place - _LEADERS], len(spec.terms))
             return both[place], jnp.where(place[:, None] < _LEADERS, terms[place], fresh)
 
-        leaders = old.scores + earlier, old.terms
+        leaders = old.scores + voided, old.terms
         leaders = lax.cond(low < jnp.max(leaders[0]), merge, lambda *same: same, *leaders)
         return _Totals(smallest, best, sums, *leaders), None
 
     nothing = jnp.zeros(()), jnp.zeros(spec.p), jnp.zeros(len(spec.terms))
     nobody = jnp.full(_LEADERS, np.inf), jnp.zeros((_LEADERS, len(spec.terms)), bool)
     start = _Totals(jnp.array(np.inf), jnp.array(np.inf), nothing, *nobody)
-    totals = lax.scan(absorb, start, np.arange(2 ** (decided - varying)))[0]
+    totals = lax.scan(absorb, start, np.arange(2 ** (decided - varying), dtype=np.int32))[0]
     mass, coef, terms = totals.sums
+    coef = spec.restore(coef / mass)
+    inclusion = spec.restore(jnp.append(1, terms / mass)[spec.term_of + 1])
     return Fit(
-        coef / mass,
+        coef,
         criterion=jnp.min(totals.scores),
-        models=columns_of(totals.terms, spec),
+        models=spec.restore(columns_of(totals.terms, spec)),
         weights=jnp.exp((totals.best - totals.scores) / 2) / mass,
-        inclusion=jnp.append(1, terms / mass)[spec.term_of + 1],
+        inclusion=inclusion,
+        aliased=dropped_as_aliased(problem, coef, inclusion),
         status=failure(~(totals.best < np.inf), Status.NO_CANDIDATE),
     )

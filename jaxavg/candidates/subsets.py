@@ -10,9 +10,16 @@ import numpy as np
 from jax import Array, lax
 
 from jaxavg.backend.in_trace import cached_in_trace
-from jaxavg.candidates.base import Candidates, Listed
-from jaxavg.candidates.givens_tree import Tree, rows_of
-from jaxavg.candidates.models import LISTED_TERMS, bits, check_limit, columns_of, model_matrix
+from jaxavg.candidates.base import Candidates
+from jaxavg.candidates.givens_tree import GivensTree, rows_of
+from jaxavg.candidates.listed import Listed
+from jaxavg.candidates.models import (
+    LISTED_TERMS,
+    bits,
+    columns_of,
+    model_matrix,
+    respects_margins,
+)
 from jaxavg.leastsq.factor import triangle
 from jaxavg.leastsq.leverage import base_leverage
 from jaxavg.leastsq.problem import Problem
@@ -24,39 +31,32 @@ class Subsets(Candidates):
     """The 2^t models in binary order. No array has a row per model unless it is asked for."""
 
     def __init__(self, problem: Problem) -> None:
-        check_limit("all", problem.spec, 22, "a list of fits", "'nested'")
         self.problem, self.n = problem, problem.n
-        first = len(problem.spec.terms) - _levels(len(problem.spec.terms))
-        self.tree = Tree(problem.factor, problem.spec, bits(np.arange(2**first), first))
+        count = len(problem.spec.terms)
+        first = count - _levels(count)
+        self.tree = GivensTree(problem.factor, problem.spec, bits(np.arange(2**first), first))
+        self.admissible = respects_margins(
+            lambda terms: bits(jnp.arange(2**count, dtype=np.int32), terms), problem.spec
+        )
 
     @cached_property
-    def models(self) -> np.ndarray:  # type: ignore[override]
+    def matrix(self) -> np.ndarray:  # type: ignore[override]
+        self._require_listed("models")
         return model_matrix("all", self.problem.spec)
 
     def take(self, index: Array) -> Listed:
         """The models at these places."""
         spec = self.problem.spec
-        return Listed(self.problem, columns_of(bits(index, len(spec.terms)), spec))
+        matrix = columns_of(bits(index, len(spec.terms)), spec)
+        return Listed(self.problem, matrix, reduced=self.problem.factor_rows)
 
     @cached_in_trace
     def k(self) -> Array:
         return self.tree.rank + float(self.problem.spec.intercept)
 
-    @cached_in_trace
-    def fittable(self) -> Array:
-        return self.k < self.n
-
     @property
     def excess(self) -> Array:
         return self.tree.excess
-
-    @cached_in_trace
-    def _factor_rows(self) -> Array:
-        return jnp.column_stack([self.problem.factor.r, self.problem.factor.z])
-
-    @cached_in_trace
-    def _rows(self) -> tuple[Array, Array]:
-        return rows_of(self.problem)
 
     @property
     def residual_gap(self) -> Array:
@@ -64,19 +64,20 @@ class Subsets(Candidates):
 
     @cached_in_trace
     def loo(self) -> Array:
+        self._require_listed("loo")
         return self.tree.loo(*self._rows, lambda residuals: residuals).T
 
     @property
     def press(self) -> Array:
-        return self._total(self.tree.press, *self._rows)
+        return self._sum_over_rows(self.tree.press, *self._rows)
 
     def project_gap(self, u: Array) -> Array:
-        """(m,) `residual_gap` times u (p,), without forming `residual_gap`."""
+        """(m,) `residual_gap` times u (p,), without forming it."""
         return self.tree.residual(u @ self._factor_rows)
 
     def project_loo(self, u: Array) -> Array:
-        """(m,) u (n,) times `loo`, without forming `loo`."""
-        return self._total(
+        """(m,) u (n,) times `loo`, without forming it."""
+        return self._sum_over_rows(
             lambda u, rows, slack: self.tree.loo(rows, slack, lambda e: e @ u), u, *self._rows
         )
 
@@ -95,25 +96,48 @@ class Subsets(Candidates):
         base = jnp.full(len(self.k), residuals**2 @ base_leverage(problem))
         return lax.scan(jax.checkpoint(add), base, root @ self._factor_rows)[0]
 
-    def coef(self, weights: Array) -> Array:
+    @cached_in_trace
+    def _coefs(self) -> Array:
+        self._require_listed("coefs and residuals")
+        p = self.problem.spec.p
+        return jax.vmap(self.tree.residual)(-jnp.eye(p, p + 1)).T + 0.0
+
+    @property
+    def _bread(self) -> Array:
+        self._require_listed("bread")
+        return Listed(self.problem, self.matrix)._bread
+
+    def _coef(self, weights: Array) -> Array:
         return self.tree.coef(weights)
 
-    def _blocks(self, *arrays: Array) -> list[Array]:
-        """The rows in blocks of one size, padded with zeros."""
+    def _require_listed(self, name: str) -> None:
+        if len(self.problem.spec.terms) > LISTED_TERMS:
+            raise ValueError(
+                f"Over all subsets of more than {LISTED_TERMS} terms, the candidates have k, rss, "
+                f"n and sigma2, but not {name}. Use fewer terms, or a matrix of models."
+            )
+
+    @cached_in_trace
+    def _factor_rows(self) -> Array:
+        return jnp.column_stack([self.problem.factor.r, self.problem.factor.z])
+
+    @cached_in_trace
+    def _rows(self) -> tuple[Array, Array]:
+        return rows_of(self.problem)
+
+    def _sum_over_rows(self, f: Callable[..., Array], *arrays: Array) -> Array:
+        """(m,) the sum of f over blocks of rows, in memory that does not grow with them."""
         rows = len(arrays[0])
         size = min(rows, max(1, _BLOCK // len(self.k)))
         count = -(-rows // size)
         padded = [jnp.append(a, jnp.zeros((count * size - rows, *a.shape[1:])), 0) for a in arrays]
-        return [a.reshape(count, size, *a.shape[1:]) for a in padded]
-
-    def _total(self, f: Callable, *arrays: Array) -> Array:
-        """(m,) the sum of f over blocks of rows, in memory that does not grow with them."""
+        blocks = [a.reshape(count, size, *a.shape[1:]) for a in padded]
 
         @jax.checkpoint
         def add(total: Array, block: Any) -> tuple[Array, None]:
             return total + f(*block), None
 
-        return lax.scan(add, jnp.zeros(len(self.k)), self._blocks(*arrays))[0]
+        return lax.scan(add, jnp.zeros(len(self.k)), blocks)[0]
 
 
 def _levels(terms: int) -> int:

@@ -9,8 +9,10 @@ from jax import Array
 
 from jaxavg.backend.linalg import gradient_only
 from jaxavg.backend.products import quick_rows
-from jaxavg.candidates.base import Candidates, Listed, Nested, fit_candidates
-from jaxavg.candidates.models import Models, check_limit, is_vast
+from jaxavg.candidates.base import Candidates
+from jaxavg.candidates.listed import Listed
+from jaxavg.candidates.models import too_many_to_list
+from jaxavg.candidates.nested import Nested
 from jaxavg.candidates.subsets import Subsets
 from jaxavg.leastsq.criteria import tie_tolerance
 from jaxavg.leastsq.fit import Fit
@@ -19,27 +21,27 @@ from jaxavg.leastsq.status import Status, failure
 from jaxavg.solvers.column_generation import ENTERING, Columns, at_optimum, generate, quadratic
 from jaxavg.solvers.simplex import solve_simplex
 
+SOLVERS = ("auto", "jaxopt")
+MALLOWS_TERMS = 22  # in "all": each doubles the memory, and these take a gigabyte
+JACKKNIFE_TERMS = 16  # the same for leave-one-out residuals, which take n times the time
 _DENSE = 128  # listed models for which one QP beats column generation
 _TABLE = 2**24  # leave-one-out residuals worth holding in memory
 
 
-def minimise(
-    problem: Problem,
-    models: Models,
+def optimal_average(
+    candidates: Any,
     cost: Callable[[Candidates], Any],
-    loo: bool,
+    *,
+    loo: bool = False,
     separable: bool = True,
+    solver: str = "auto",
 ) -> Fit:
     """Minimise the squared norm of the weighted residuals plus the weighted cost, over n.
 
     The residuals are leave-one-out if `loo`. A model that costs infinity gets weight 0. The cost
     is `separable` if a model's does not depend on which other models there are.
     """
-    spec = problem.spec
-    if loo:
-        check_limit(models, spec, 16, "leave-one-out averaging", "'nested' or MMA(robust=True)")
-    check_limit(models, spec, 22, "Mallows averaging", "'nested', Smoothed or Lasso")
-    candidates: Any = fit_candidates(problem, models)
+    problem, spec = candidates.problem, candidates.problem.spec
     costs = jnp.broadcast_to(cost(candidates), candidates.k.shape) * 1.0
     broken = jnp.any(candidates.valid & ~(costs > -np.inf))
     allowed = candidates.valid & (costs != np.inf)
@@ -47,16 +49,18 @@ def minimise(
 
     # The optimum needs one model more than the residuals have dimensions, and for leave-one-out
     # residuals, which have n, it uses far fewer.
-    room = 1 + ENTERING + (min(len(problem.y), 4 * spec.p + 8) if loo else spec.p)
+    room = (
+        1 + ENTERING + (min(len(problem.y), 4 * spec.p + 8) if loo else min(spec.p, len(problem.y)))
+    )
     few = isinstance(candidates, Listed) and len(costs) <= max(_DENSE, room)
     if isinstance(candidates, Nested) or few:
         allowed &= ~_repeats(candidates, costs, allowed)
         weights, value, status = _solve_dense(candidates, costs, allowed, loo)
     else:
-        vast = is_vast(models, spec)
+        vast = isinstance(candidates, Subsets) and too_many_to_list("all", spec)
         columns = _columns(candidates, loo, vast)
         promise = candidates.excess + costs + loo * 2 * candidates.rss * candidates.k / problem.n
-        twins = ~jnp.all(problem.factor.active)
+        twins = problem.is_wide or ~jnp.all(problem.factor.active)
         index, start, mean, status = generate(columns, costs, allowed, promise, twins, room)
         # The derivative is that of the problem on the chosen models alone.
         costs = costs[index]
@@ -69,9 +73,10 @@ def minimise(
         if not vast:
             weights = jnp.zeros(len(allowed)).at[index].add(weights)
 
-    value += 0 if loo else problem.factor.rss
-    statuses = failure(broken, Status.BAD_RESULT), status
-    return candidates.average(weights, value / problem.n, allowed, *statuses)
+    value += 0 if loo else candidates.base_rss
+    none = failure(~jnp.any(allowed), Status.NO_CANDIDATE)
+    fit = candidates.average(weights, value / problem.n)
+    return fit.or_failure(none, failure(broken, Status.BAD_RESULT), status)
 
 
 def _solve_dense(
@@ -81,7 +86,7 @@ def _solve_dense(
     problem, nested = candidates.problem, isinstance(candidates, Nested)
 
     def part(rows: Problem) -> tuple[Array, Array]:
-        return quadratic(Nested(rows, candidates.models).loo, 0 * costs, allowed, rows.residuals)
+        return quadratic(Nested(rows, candidates.matrix).loo, 0 * costs, allowed, rows.residuals)
 
     if nested and loo:  # measured from the full model's residuals, Q and c add up over rows
         Q, c = problem.sum_over_rows(part, quick_rows(problem.spec.p + 2, least=512))

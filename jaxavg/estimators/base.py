@@ -1,88 +1,62 @@
-"""What an estimator declares, and how its estimate becomes a full `Fit`."""
+"""How an estimator is declared."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from types import MethodType
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, Protocol, dataclass_transform
 
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.tree import static
 
-from jaxavg.backend.linalg import barrier, divide, eps, poison
-from jaxavg.backend.pytrees import parameters
-from jaxavg.candidates.models import Models, freeze, is_vast
-from jaxavg.leastsq.families import FAMILIES
+from jaxavg.backend.pytrees import is_ours, parameters
 from jaxavg.leastsq.fit import Fit
-from jaxavg.leastsq.problem import Problem
-from jaxavg.leastsq.spec import Spec
-from jaxavg.leastsq.status import Status, failure, first_failure
+
+if TYPE_CHECKING:
+    from jaxavg.estimators.data import Data
 
 
-class Estimator(ABC):
-    """A rule from one `Problem` to a `Fit`. Batching happens outside."""
+class Estimator(Protocol):
+    """A rule for one data set. Batching and compiling happen outside."""
 
-    families: ClassVar[tuple[str, ...]] = ("gaussian",)
-
-    @abstractmethod
-    def estimate(self, problem: Problem) -> Fit:
-        """`coef` and whatever else is particular to the estimator, in factor order."""
-
-    @property
-    def needs_rows(self) -> bool:
-        """Whether it looks at single rows, so that rotated ones will not do."""
-        return False
-
-    @property
-    def needs_means(self) -> bool:
-        """Whether it reads the columns' means, which rotated rows hold only with an intercept."""
-        return False
-
-    @property
-    def smoothness(self) -> int:
-        """How many derivatives of its risk may be taken through the draws.
-
-        0 if the fit can jump as the data move, 1 if it is continuous with kinks, 2 if smooth.
-        """
-        return 0
-
-    def wakes_blas(self, spec: Spec) -> bool:
-        """Whether it solves systems so large that BLAS would start its threads."""
-        return spec.p >= 64
-
-    def remarks(self, fit: Fit, names: Sequence[str] | None = None) -> list[str]:
-        """Warnings about a concrete, certified fit. `names` label the columns."""
-        if fit.separated is None or not np.any(fit.separated):
-            return []
-        labels, rows = np.array(names or range(len(fit.coef))), np.asarray(fit.separated)
-        places = np.flatnonzero(rows.any(axis=1))
-        number = "model {} with " * (len(rows) == len(fit.models))
-        shown = [f"{number.format(i)}columns {labels[rows[i]].tolist()}" for i in places[:8]]
-        shown += [f"and {len(places) - 8} more, listed in Fit.separated"] * (len(places) > 8)
-        return [
-            f"Because of separation, these candidates have no maximum likelihood and get weight 0: "
-            f"{'; '.join(shown)}. To use them, drop or merge the columns that predict y perfectly."
-        ]
+    def estimate(self, data: Data, /) -> Fit | Array: ...
 
 
-@parameters
-class OverModels(Estimator):
-    """An estimator that weighs or chooses among candidate models."""
+@dataclass_transform(frozen_default=True, field_specifiers=(field, static))
+def estimator[T](cls: type[T]) -> type[T]:
+    """Make a class with annotated fields and a method `estimate(data)` an estimator.
 
-    models: Models = static()
+    It goes wherever a built-in one does, and the built-in ones are written in the same way.
+    `estimate` gets a `Data`. It returns a `Fit`, or the p coefficients in the data's units and
+    order. For least squares, an intercept that it does not give is mean(y) - mean(X) coef.
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "models", freeze(self.models))
+    The class becomes a frozen dataclass and a pytree. Fields annotated `float` or `Array` are
+    traced, so they can be differentiated and never cause a compile. Fields annotated `int`, and
+    strings, booleans and functions, are static. A class attribute `families` limits the families
+    that it accepts.
 
-    def wakes_blas(self, spec: Spec) -> bool:
-        return super().wakes_blas(spec) or is_vast(self.models, spec)
+    Ridge regression, with coef = (X'X + lam I)^-1 X'y (Hoerl and Kennard 1970):
+
+    >>> import jax.numpy as jnp, jaxavg as ja
+    >>> @ja.estimator
+    ... class Ridge:
+    ...     lam: float
+    ...
+    ...     @ja.continuous
+    ...     def estimate(self, data):
+    ...         return jnp.linalg.solve(data.gram + self.lam * jnp.diag(~data.keep), data.cross)
+    >>> ja.fit(Ridge(5), [0, 1, 2, 3], [1, 3, 5, 7]).coef.round(6).tolist()
+    [1.0]
+    """
+    if not callable(getattr(cls, "estimate", None)):
+        raise ValueError(
+            f"{cls.__name__} needs a method estimate(data) that returns a Fit or coef."
+        )
+    return parameters(cls)
 
 
 @dataclass(frozen=True)
 class Continuous:
-    """A function that its author declared continuous."""
+    """A function or method that its author declared continuous."""
 
     function: Callable
 
@@ -94,72 +68,28 @@ class Continuous:
 
 
 def continuous(function: Callable) -> Continuous:
-    """Declare that your estimator, metric, penalty or `draw` never jumps as its inputs move.
+    """Declare that your `estimate`, metric, penalty or `draw` never jumps as its inputs move.
 
-    Derivatives of risk then go through the draws, which is less noisy and needs no `log_prob`.
-    They are wrong if the declaration is.
+    Derivatives of risk then go through the draws, which is less noisy, needs no `log_prob`, and
+    reaches the estimator's own parameters. They are wrong if the declaration is.
+
+    Args:
+        function: a function or a method. Kinks, as in a maximum or an absolute value, are allowed.
+
+    >>> import jaxavg as ja
+    >>> shrunk = ja.continuous(lambda X, y: X.T @ y / (5 + (X**2).sum()))
+    >>> ja.fit(shrunk, [0, 1, 2, 3], [1, 3, 5, 7]).coef.round(6).tolist()
+    [1.0]
     """
     return Continuous(function)
 
 
-def run(estimator: Estimator, problem: Problem) -> Fit:
-    """Apply `estimator`, and fill in what every fit has, in the user's column order."""
-    spec = problem.spec
-    if spec.family not in estimator.families:
-        raise ValueError(
-            f"{type(estimator).__name__} does not fit family={spec.family!r}. "
-            "Use OLS, Select, Smoothed, Stepwise or KLMA."
-        )
-    fit = estimator.estimate(problem)
-    status = first_failure(
-        failure(~problem.finite, Status.NOT_FINITE),
-        fit.status,
-        failure(~jnp.isfinite(jnp.sum(fit.coef)), Status.BAD_RESULT),
-    )
-    spoil = poison(status == 0)
-    coef = barrier(fit.coef * spoil)
-    if fit.intercept is None:
-        intercept = problem.y_mean - problem.x_mean @ coef
-    else:
-        intercept = fit.intercept * spoil
-    models = (fit.coef != 0)[None] if fit.models is None else fit.models
-    weights = (jnp.ones(1) if fit.weights is None else fit.weights) * spoil
-    inclusion = weights @ (models * 1.0) if fit.inclusion is None else fit.inclusion * spoil
-    fitted = FAMILIES[spec.family].mean(problem.X @ coef + problem.ones * intercept)
-    r2, explained = _shares(problem, fitted)
-    return replace(
-        fit,
-        coef=spec.restore(coef),
-        intercept=intercept,
-        fitted=fitted,
-        residuals=problem.y - fitted,
-        r2=r2,
-        explained=explained,
-        criterion=None if fit.criterion is None else fit.criterion * spoil,
-        models=spec.restore(models),
-        weights=weights,
-        inclusion=spec.restore(inclusion),
-        path=fit.path and fit.path._replace(coef=spec.restore(fit.path.coef) * spoil),
-        separated=None if fit.separated is None else spec.restore(fit.separated),
-        status=status,
-        family=spec.family,
-    )
+def smoothness(estimator: Estimator) -> int:
+    """How many derivatives of its risk may be taken through the draws.
 
-
-def _shares(problem: Problem, fitted: Array) -> tuple[Array, Array]:
-    """`r2` and `explained`. For a constant y they are 1 if it is fitted exactly, and 0 if not."""
-
-    def squares(a: Array) -> Array:
-        return jnp.sum(problem.weigh(a) ** 2)
-
-    if problem.spec.intercept:
-        level, tss = problem.ones * problem.y_mean, problem.tss
-    else:
-        level = problem.ones * problem.mean("y")
-        tss = squares(problem.y - level)
-    rss, noise = squares(problem.y - fitted), (8 * eps() * problem.y_norm) ** 2
-    varies = tss > noise
-    exact = ~varies & (rss <= noise)
-    return divide(tss - rss, tss, varies) + exact, divide(
-        squares(fitted - level), tss, varies
-    ) + exact
+    0 if the fit can jump as the data move, 1 if it is continuous with kinks, and 2 if smooth. A
+    built-in estimator says so in `smoothness`, which does not speak for a subclass's `estimate`.
+    """
+    author = next(cls for cls in type(estimator).__mro__ if "estimate" in vars(cls))
+    declared = int(isinstance(vars(author)["estimate"], Continuous))
+    return getattr(estimator, "smoothness", declared) if is_ours(author) else declared

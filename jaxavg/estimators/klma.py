@@ -1,65 +1,74 @@
 """Kullback-Leibler model averaging."""
 
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY
 from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree import static
 
-from jaxavg.backend.arguments import require_scalar
+from jaxavg.backend.arguments import require_nonnegative
 from jaxavg.backend.linalg import cholesky
-from jaxavg.backend.pytrees import parameters
-from jaxavg.candidates.likelihood import Likelihood, candidates_of
-from jaxavg.estimators.base import OverModels
+from jaxavg.candidates.likelihood import Likelihood
+from jaxavg.candidates.models import Models, freeze
+from jaxavg.estimators.base import continuous, estimator
+from jaxavg.estimators.data import Data
 from jaxavg.estimators.mma import MMA
-from jaxavg.leastsq.families import FAMILIES, Family
+from jaxavg.leastsq.families import Family
 from jaxavg.leastsq.fit import Fit
-from jaxavg.leastsq.problem import Problem
-from jaxavg.leastsq.status import first_failure, unless_nonnegative
+from jaxavg.leastsq.status import unless_nonnegative
 from jaxavg.solvers.column_generation import ENTERING, Columns, at_optimum, generate, quadratic
+from jaxavg.solvers.glm import newton_settles
 from jaxavg.solvers.newton import Proposal, newton
 
 
-@parameters
-class KLMA(OverModels):
-    """Weights on the simplex that minimise -2 loglik(weighted predictor) + penalty * sum(w k).
+@estimator
+class KLMA:
+    """Kullback-Leibler model averaging: the weights w on the simplex that minimise
 
-    With the Gaussian family it is `MMA`, criterion included. Zhang, Yu, Zou and Liang (2016),
-    "Optimal model averaging estimation for generalized linear models and generalized linear
-    mixed-effects models".
+        -2 loglik(sum_m w_m eta_m) + penalty * sum_m w_m k_m,
+
+    where model m has linear predictor eta_m and rank k_m. `Fit.criterion` is that, over n. With the
+    Gaussian family it is `MMA`, criterion included.
+
+    Zhang, Yu, Zou and Liang (2016), "Optimal model averaging estimation for generalized linear
+    models and generalized linear mixed-effects models", JASA 111.
 
     Args:
-        models: "nested", "all", or a matrix of zeros and ones with a row per model.
+        models: "nested", "all", or a matrix of zeros and ones, a row a model.
+        penalty: the price of a parameter.
+
+    >>> import jaxavg as ja
+    >>> ja.fit(ja.KLMA("nested"), [0, 1, 2, 3], [1, 3, 2, 6]).weights.round(3).tolist()
+    [0.214, 0.786]
     """
 
+    models: Models = static()
     _: KW_ONLY
     penalty: float = 2.0
 
-    families = tuple(FAMILIES)
-
     def __post_init__(self) -> None:
-        super().__post_init__()
-        require_scalar("penalty", self.penalty, lambda x: x >= 0, "0 or more")
+        vars(self).update(models=freeze(self.models))
+        require_nonnegative(penalty=self.penalty)
 
-    @property
-    def smoothness(self) -> int:
-        return 1
-
-    def estimate(self, problem: Problem) -> Fit:
-        if problem.spec.family == "gaussian":
-            return MMA(self.models, penalty=self.penalty).estimate(problem)
-        candidates = candidates_of(problem, self.models)
+    @continuous
+    def estimate(self, data: Data) -> Fit:
+        if data.family == "gaussian":
+            return MMA(self.models, penalty=self.penalty).estimate(data)
+        candidates = data.candidates(self.models)
         assert isinstance(candidates, Likelihood)
-        allowed, costs = candidates.valid, self.penalty * candidates.k
-        singles = lax.stop_gradient(jnp.where(allowed, candidates.deviance + costs, np.inf))
+        rows, family, thetas = candidates.rows, candidates.family, candidates.thetas
+        costs = self.penalty * candidates.k
+        singles = lax.stop_gradient(
+            jnp.where(candidates.valid, candidates.deviance + costs, np.inf)
+        )
         start = (np.arange(len(costs)) == jnp.argmin(singles)) * 1.0
-        data = candidates.rows, candidates.thetas, costs, singles
-        weights, status = newton(partial(_propose, candidates.family), start, 0 * start, data)
-        value = candidates.rows.value(candidates.family, weights @ candidates.thetas)
-        criterion = (value + costs @ weights) / problem.n
-        fit = candidates.average(weights, criterion, allowed, status)
-        return replace(fit, status=first_failure(unless_nonnegative(self.penalty), fit.status))
+        step = partial(_propose, family)
+        weights, status = newton(step, start, 0 * start, (rows, thetas, costs, singles))
+        criterion = rows.deviance(family, weights @ thetas) + costs @ weights
+        fit = candidates.average(weights, criterion / data.n)
+        return fit.or_failure(unless_nonnegative(self.penalty), fit.status, status)
 
 
 def _propose(family: Family, w: Array, data: tuple) -> Proposal:
@@ -68,13 +77,13 @@ def _propose(family: Family, w: Array, data: tuple) -> Proposal:
     theta, allowed = w @ thetas, singles < np.inf
     gradient, hessian = rows.expand(family, theta)
     residuals = cholesky(hessian) @ (thetas - theta).T
-    slopes = costs + 2 * (thetas - theta) @ gradient
+    linear_costs = costs + 2 * (thetas - theta) @ gradient
 
     table = lax.stop_gradient(residuals)
     columns = Columns(lambda u: u @ table, lambda index: table[:, index])
     twins, room = ~jnp.all(jnp.any(rows.basis[:, 1:] != 0, axis=0)), 1 + ENTERING + len(theta)
-    index, best, _, status = generate(columns, slopes, allowed, singles, twins, room)
-    best = at_optimum(*quadratic(residuals[:, index], slopes[index], best > 0), best)
+    index, best, _, status = generate(columns, linear_costs, allowed, singles, twins, room)
+    best = at_optimum(*quadratic(residuals[:, index], linear_costs[index], best > 0), best)
     step = jnp.zeros(len(w)).at[index].add(best) - w
-    reach, settled = rows.judge(theta, step @ thetas)
-    return Proposal(slopes, step, reach, settled, status)
+    reach, share = rows.measure(theta, step @ thetas)
+    return Proposal(linear_costs, step, reach, newton_settles(share), status)

@@ -9,7 +9,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxavg.backend.arguments import require_choice, require_count, require_scalar
-from jaxavg.backend.pytrees import is_traced, parameters, per_column, per_row
+from jaxavg.backend.pytrees import is_traced, per_column, per_row
+from jaxavg.estimators.base import estimator
+from jaxavg.estimators.data import Data
 from jaxavg.estimators.penalised import Penalised, Scaled, gcv
 from jaxavg.leastsq.criteria import information
 from jaxavg.leastsq.fit import Fit, Path
@@ -17,7 +19,7 @@ from jaxavg.leastsq.problem import Problem
 from jaxavg.solvers.optimality import Penalty
 
 
-@parameters
+@estimator
 class Lasso(Penalised):
     """Minimise RSS / (2n) + lam * sum(w (l1_ratio |coef| + (1 - l1_ratio) coef^2 / 2)).
 
@@ -61,14 +63,15 @@ class Lasso(Penalised):
         object.__setattr__(self, "_labels", _fold_labels(self.folds))
 
     @property
-    def needs_rows(self) -> bool:
+    def _cross_validates(self) -> bool:
         return self.tune == "cv" and (self.lam is None or np.ndim(self.lam) > 0)
 
     @property
     def smoothness(self) -> int:
         return int(not self.tuned)
 
-    def estimate(self, problem: Problem) -> Fit:
+    def estimate(self, data: Data) -> Fit:
+        problem = data.problem
         weights = self._weights(problem)
         scaled = self._scaled(problem, self.standardize, weights < np.inf)
         some_free = (
@@ -85,7 +88,7 @@ class Lasso(Penalised):
 
         slopes = lams[:, None] * penalty.price(path)  # at an optimum
         n, rss = problem.n, scaled.rss(path, slopes)
-        if self.needs_rows:
+        if self._cross_validates:
             score, folds_certified = self._cross_validate(problem, lams)
             certified &= folds_certified
             slack = jnp.min(score)
@@ -96,7 +99,9 @@ class Lasso(Penalised):
             score = gcv(rss, df, n)
             slack = jnp.min(score)
         valid = (self.l1_ratio >= 0) & (self.l1_ratio <= 1) & jnp.all(weights >= 0)
-        return self._choose(Path(lams, path * scaled.shrink, df, score), slack, certified, valid)
+        return self._choose(
+            problem, Path(lams, path * scaled.shrink, df, score), slack, certified, valid
+        )
 
     def _weights(self, problem: Problem) -> Array:
         p = problem.spec.p
@@ -127,7 +132,7 @@ class Lasso(Penalised):
 
         def hold_out(label: Array) -> tuple[Array, Array]:
             training = jnp.where(folds == label, 0, weight)
-            train = replace(problem, n=jnp.sum(training > 0), weight=training, known=None)
+            train = problem.reweighted(1.0 * (folds != label))
             scaled = self._scaled(train, self.standardize, self._weights(train) < np.inf)
             penalty = self._penalty(scaled, self.l1_ratio)
             path, certified = scaled.lasso(penalty, lams, self.lam is not None)
@@ -139,7 +144,7 @@ class Lasso(Penalised):
             return replace(problem, weight=weight - training).sum_over_rows(errors), certified
 
         errors, certified = lax.map(hold_out, np.array(self._labels))
-        return jnp.sum(errors, axis=0) / problem.total, jnp.all(certified, axis=0)
+        return jnp.sum(errors, axis=0) / problem.n, jnp.all(certified, axis=0)
 
 
 def _fold_labels(folds: Any) -> tuple[float, ...]:

@@ -8,10 +8,10 @@ from jax import Array
 
 from jaxavg.backend.arguments import require_choice, require_scalar
 from jaxavg.backend.linalg import divide
-from jaxavg.backend.pytrees import parameters
+from jaxavg.estimators.base import estimator
+from jaxavg.estimators.data import Data
 from jaxavg.estimators.penalised import Penalised, Scaled, gcv
 from jaxavg.leastsq.fit import Fit, Path
-from jaxavg.leastsq.problem import Problem
 from jaxavg.solvers.lqa import Folded, effective_df, stationary, thresholded
 from jaxavg.solvers.optimality import Penalty
 from jaxavg.solvers.path import Tall
@@ -19,7 +19,7 @@ from jaxavg.solvers.path import Tall
 _LEAST_A = {"l1": 0, "scad": 2, "mcp": 1}
 
 
-@parameters
+@estimator
 class LQA(Penalised):
     """Minimise RSS / (2n) + sum(penalty(|coef|)) from least squares, and tune lam by GCV.
 
@@ -59,7 +59,8 @@ class LQA(Penalised):
     def smoothness(self) -> int:
         return int(self.kind == "l1" and self.threshold is None and not self.tuned)
 
-    def estimate(self, problem: Problem) -> Fit:
+    def estimate(self, data: Data) -> Fit:
+        problem = data.problem
         spec = problem.spec
         if spec.p > len(problem.y) or spec.p == 0:
             raise ValueError(
@@ -79,7 +80,7 @@ class LQA(Penalised):
         if self.threshold is not None:
             valid &= (self.threshold > 0) & (self.threshold < np.inf)
         path = Path(lams, b.T * scaled.shrink, df, score)
-        return self._choose(path, jnp.min(score), certified, valid)
+        return self._choose(problem, path, jnp.min(score), certified, valid)
 
     def _solve(self, scaled: Scaled, penalty: Folded) -> tuple[Array, Array]:
         """b (p, g), and which of its columns are certified."""

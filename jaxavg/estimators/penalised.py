@@ -1,7 +1,5 @@
 """What `Lasso` and `LQA` share: scaled columns, the grid of lam, and the choice from it."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -13,7 +11,6 @@ from jaxavg.backend.arguments import require
 from jaxavg.backend.batching import when
 from jaxavg.backend.linalg import divide, eps, tiny
 from jaxavg.backend.pytrees import parameters
-from jaxavg.estimators.base import Estimator
 from jaxavg.leastsq.criteria import tie_tolerance
 from jaxavg.leastsq.factor import factorise
 from jaxavg.leastsq.fit import Fit, Path
@@ -40,7 +37,7 @@ class Scaled(NamedTuple):
 
     @classmethod
     def build(cls, problem: Problem, standardize: bool, allowed: Any = True) -> Scaled:
-        total, spec = problem.total, problem.spec
+        total, spec = problem.n, problem.spec
         tall = spec.p <= 2 * working_width(len(problem.y))  # one Gram matrix beats several
         gram = problem.gram if tall else None
         squares = problem.squares
@@ -53,7 +50,7 @@ class Scaled(NamedTuple):
         else:
             loss = Tall(gram * (shrink[:, None] * shrink / total), c, size)
         if standardize and not spec.intercept:
-            squares = replace(problem, spec=replace(spec, intercept=True)).squares
+            squares = problem.with_intercept().squares
         scale = shrink * (_root(squares / total) if standardize else 1)
         penalised = np.arange(spec.p) >= len(spec.kept)
         return cls(problem, loss, shrink, jnp.where(shrink > 0, scale * penalised, 1))
@@ -63,7 +60,7 @@ class Scaled(NamedTuple):
         loss = self.loss
         mean = loss.size**2 - jnp.sum(path * (loss.c + slopes), axis=1)
         floor = 16 * eps() * (loss.size**2 + jnp.sum(path**2, axis=1)) + tiny()
-        return self.problem.total * jnp.maximum(mean, floor)
+        return self.problem.n * jnp.maximum(mean, floor)
 
     def lasso(self, penalty: Penalty, lams: Array, given: bool) -> tuple[Array, Array]:
         """b (g, p) at falling `lams`, and which are certified.
@@ -78,7 +75,9 @@ class Scaled(NamedTuple):
         path, certified = lasso_path(self.loss, penalty, lams, lead_in)
         if given and p <= rows:
             # Least squares comes from the factor: G has half the digits that the rank rule needs.
-            X, y = lax.stop_gradient((problem.Xc, problem.yc))
+            X, y = lax.stop_gradient(
+                problem.reduced[:2] if problem.drawn else (problem.Xc, problem.yc)
+            )
             plain = (lams == 0) & ~jnp.any(penalty.positive)
             b = when(jnp.any(plain), lambda: factorise(X * self.shrink, y).coef, jnp.zeros(p))
             path, certified = jnp.where(plain[:, None], b, path), certified | plain
@@ -86,10 +85,12 @@ class Scaled(NamedTuple):
 
 
 @parameters
-class Penalised(Estimator):
+class Penalised:
     """An estimator that fits each lam of a grid, and keeps the one with the best score."""
 
     lam: float | ArrayLike | None = None
+
+    families = ("gaussian",)
 
     def __post_init__(self) -> None:
         shape = () if self.lam is None else np.shape(self.lam)
@@ -101,7 +102,7 @@ class Penalised(Estimator):
     def tuned(self) -> bool:
         return self.lam is None or np.size(self.lam) > 1
 
-    def remarks(self, fit: Fit, names: Sequence[str] | None = None) -> list[str]:
+    def remarks(self, fit: Fit) -> list[str]:
         if fit.path is None or not self.tuned:
             return []
         lam, lams = float(fit.lam), np.asarray(fit.path.lam)
@@ -126,10 +127,6 @@ class Penalised(Estimator):
             )
         return Scaled.build(problem, standardize, allowed)
 
-    @property
-    def needs_means(self) -> bool:
-        return self.standardize  # type: ignore[attr-defined]
-
     def _grid(self, scaled: Scaled, l1: Array, some_free: bool) -> Array:
         """(g,) falling values of lam. `some_free` says whether `l1` may hold zeros."""
         if self.lam is not None:
@@ -138,7 +135,9 @@ class Penalised(Estimator):
         depth = jnp.where(problem.spec.p >= problem.n, 1e-2, 1e-4)
         return largest_lam(scaled.loss, l1, some_free) * depth ** np.linspace(0, 1, _GRID)
 
-    def _choose(self, path: Path, slack: Any, certified: Array, valid: Any) -> Fit:
+    def _choose(
+        self, problem: Problem, path: Path, slack: Any, certified: Array, valid: Any
+    ) -> Fit:
         """The fit at the largest lam whose score is within `slack` of the best."""
         best = jnp.argmax(path.score <= jnp.min(path.score) + tie_tolerance() * slack)
         status = first_failure(
@@ -147,6 +146,7 @@ class Penalised(Estimator):
             failure(~jnp.all(certified), Status.NOT_CONVERGED),
             failure(self.tuned & ~(jnp.min(path.score) < np.inf), Status.NO_CANDIDATE),
         )
+        path = path._replace(coef=problem.spec.restore(path.coef))
         lam, coef, _, score = (part[best] for part in path)
         if self.lam is not None and self.tuned:  # back to the user's order
             place = jnp.argsort(jnp.argsort(-jnp.asarray(self.lam)))

@@ -1,104 +1,95 @@
 """Selection of one candidate model."""
 
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree import static
 
-from jaxavg.backend.arguments import require_choice, require_count, require_scalar
-from jaxavg.backend.pytrees import parameters
-from jaxavg.candidates.base import Candidates, Listed
-from jaxavg.candidates.branch_and_bound import best_subset, without_gradient
-from jaxavg.candidates.likelihood import candidates_of
-from jaxavg.candidates.models import check_limit, is_vast, preference, sizes
-from jaxavg.candidates.streamed import sweep
-from jaxavg.estimators.base import OverModels
+from jaxavg.backend.arguments import require_choice, require_count, require_nonnegative
+from jaxavg.candidates.base import Candidates
+from jaxavg.candidates.branch_and_bound import shortlist
+from jaxavg.candidates.models import Models, freeze, preference, sizes, too_many_to_list
+from jaxavg.estimators.base import estimator
+from jaxavg.estimators.data import Data
 from jaxavg.estimators.variance import error_variance
-from jaxavg.leastsq.criteria import INFORMATION, deviance, information, tie_tolerance
-from jaxavg.leastsq.families import FAMILIES
+from jaxavg.leastsq.criteria import INFORMATION, deviance, floored_press, information, tie_tolerance
 from jaxavg.leastsq.fit import Fit
-from jaxavg.leastsq.problem import Problem
-from jaxavg.leastsq.spec import Spec
-from jaxavg.leastsq.status import first_failure
+from jaxavg.leastsq.status import Status, failure, unless_nonnegative
 
 
-@parameters
-class Select(OverModels):
+@estimator
+class Select:
     """The candidate with the smallest criterion. Ties go to fewer, then to earlier, columns.
 
+        "aic"   deviance + 2 k                        (Akaike 1974)
+        "aicc"  AIC + 2 K (K + 1) / (n - K - 1)       (Hurvich and Tsai 1989)
+        "bic"   deviance + k ln n                     (Schwarz 1978)
+        "cp"    RSS + 2 sigma2 k                      (Mallows 1973)
+        "cv"    the sum of squared leave-one-out residuals
+
+    k is the model's rank. For least squares the deviance is n ln(RSS / n) and K is k + 1.
+    Otherwise the deviance is -2 log-likelihood and K is k.
+
     Args:
-        models: "nested", "all" (best subset), or a matrix of zeros and ones with a row per model.
-        criterion: "aic", "aicc", "bic", "cp" (RSS + 2 sigma2 k) or "cv" (leave-one-out).
+        models: "nested", "all" (best subset, up to 30 terms), or a matrix of zeros and ones.
+        criterion: one of those above.
+        penalty: the price of a parameter, in place of the 2 or the ln n.
         sigma2: the error variance for "cp". By default it comes from the model with every column.
         size: choose by RSS among the models of this many columns, kept ones included.
+
+    >>> import jaxavg as ja
+    >>> ja.fit(ja.Select("nested"), [0, 1, 2, 3], [1, 3, 2, 6]).coef.round(6).tolist()
+    [1.4]
     """
 
+    models: Models = static()
     _: KW_ONLY
     criterion: str = "aic"
+    penalty: float | None = None
     sigma2: float | None = None
     size: int | None = None
 
-    families = tuple(FAMILIES)
-
     def __post_init__(self) -> None:
-        super().__post_init__()
+        vars(self).update(models=freeze(self.models))
         require_choice("criterion", self.criterion, (*INFORMATION, "cp", "cv"))
-        require_scalar("sigma2", self.sigma2, lambda x: x >= 0, "0 or more")
+        require_nonnegative(penalty=self.penalty, sigma2=self.sigma2)
         if self.size is not None:
             require_count("size", self.size, 0)
+        if self.penalty is not None and self._rule in ("cv", "size"):
+            raise ValueError("Neither criterion='cv' nor size has a penalty: leave it out.")
 
     @property
-    def needs_rows(self) -> bool:
-        return self.criterion == "cv" and self.size is None
+    def _rule(self) -> str:
+        return self.criterion if self.size is None else "size"
 
-    @property
-    def _logarithmic(self) -> bool:
-        return self.size is None and self.criterion in INFORMATION
-
-    def estimate(self, problem: Problem) -> Fit:
-        self._check(problem.spec)
-        if is_vast(self.models, problem.spec):
-            check_limit(self.models, problem.spec, 30, "best subset", "Stepwise or Lasso")
-            candidates: Candidates = Listed(problem, self._shortlist(problem))
+    def estimate(self, data: Data) -> Fit:
+        self._check(data)
+        sigma2, status = error_variance(data, self.sigma2) if self._rule == "cp" else (None, 0)
+        if too_many_to_list(self.models, data.problem.spec):
+            candidates = lax.stop_gradient(self)._shortlist(data, lax.stop_gradient(sigma2))
         else:
-            candidates = candidates_of(problem, self.models)
-        scores = jnp.where(self._eligible(candidates), self._scores(candidates), np.inf)
+            candidates = data.candidates(self.models)
+        scores = jnp.where(self._eligible(candidates), self._scores(candidates, sigma2), np.inf)
         best = jnp.min(scores)
-        tied = scores <= best + self._tie(problem, best)
+        tied = scores <= best + self._tie(data.n, best)
         place = preference(candidates.models) * 1.0
-        weights = (place == jnp.min(jnp.where(tied, place, np.inf))) * 1.0
-        fit = candidates.average(weights, best, best < np.inf)
-        return replace(fit, status=first_failure(self._variance(problem)[1], fit.status))
+        fit = candidates.average(place == jnp.min(jnp.where(tied, place, np.inf)), best)
+        none = failure(best == np.inf, Status.NO_CANDIDATE)
+        return fit.or_failure(unless_nonnegative(self.penalty), status, fit.status, none)
 
-    def _shortlist(self, problem: Problem) -> Array:
-        """A few of the models in "all", the best among them."""
-        fixed, frozen = lax.stop_gradient(self), without_gradient(problem)
-        # Without spare rows the large models all fit exactly, and so bound nothing.
-        if self._logarithmic and problem.known is None and len(problem.y) <= problem.spec.p + 2:
-            return sweep(frozen, partial(information, self.criterion, n=frozen.n)).models
-        if self.needs_rows and len(problem.y) < 0.8 * problem.spec.p:
-            return sweep(frozen, lambda deviance, k: deviance, loo=True).models
-        score = None if self.needs_rows else partial(fixed._score, frozen)
-        return best_subset(frozen, score, partial(self._tie, frozen), self.size)[None]
-
-    def _tie(self, problem: Problem, best: Array) -> Array:
-        # An information criterion moves by n times the relative change in RSS.
-        return tie_tolerance(problem.n) * (problem.n if self._logarithmic else jnp.abs(best))
-
-    def _variance(self, problem: Problem) -> tuple[Any, Any]:
-        needed = self.criterion == "cp" and self.size is None
-        return error_variance(problem, self.sigma2) if needed else (None, 0)
-
-    def _check(self, spec: Spec) -> None:
-        if spec.family != "gaussian" and self.size is None and not self._logarithmic:
+    def _check(self, data: Data) -> None:
+        if data.family != "gaussian" and self._rule in ("cp", "cv"):
             raise ValueError(
-                f"criterion={self.criterion!r} does not apply to family={spec.family!r}: "
+                f"criterion={self.criterion!r} does not apply to family={data.family!r}: "
                 "use 'aic', 'aicc' or 'bic'."
             )
-        if self.size is not None and self.size not in (choices := sizes(self.models, spec)):
+        if self.size is not None and self.size not in (
+            choices := sizes(self.models, data.problem.spec)
+        ):
             raise ValueError(f"No candidate has size={self.size}. Choose from {choices}.")
 
     def _eligible(self, candidates: Candidates) -> Array:
@@ -106,17 +97,33 @@ class Select(OverModels):
             return candidates.valid
         return candidates.fittable & (candidates.models.sum(axis=1) == self.size)
 
-    def _scores(self, candidates: Candidates) -> Array:
-        if self._logarithmic:
-            return information(self.criterion, candidates.deviance, candidates.k, candidates.n)
-        if self.needs_rows:
-            return jnp.maximum(candidates.press, candidates.problem.rss_floor)
-        if candidates.problem.spec.family != "gaussian":
+    def _scores(self, candidates: Candidates, sigma2: Any) -> Array:
+        family = candidates.problem.spec.family
+        if self._rule in INFORMATION:
+            return self._information(candidates.n, family, candidates.deviance, candidates.k)
+        if self._rule == "cv":
+            return floored_press(candidates.press, candidates.rss, candidates.rss_floor)
+        if family != "gaussian":
             return candidates.deviance
-        return self._score(candidates.problem, candidates.rss, candidates.k)
+        return self._of_rss(candidates.n, sigma2, candidates.rss, candidates.k)
 
-    def _score(self, problem: Problem, rss: Array, k: Array) -> Array:
+    def _information(self, n: Any, family: str, deviance: Array, k: Array) -> Array:
+        return information(self.criterion, deviance, k, n, family, self.penalty)
+
+    def _of_rss(self, n: Any, sigma2: Any, rss: Array, k: Array) -> Array:
         """Any criterion but "cv", for least squares."""
-        if self._logarithmic:
-            return information(self.criterion, deviance(rss, problem.n), k, problem.n)
-        return rss if self.size is not None else rss + 2 * self._variance(problem)[0] * k
+        if self._rule in INFORMATION:
+            return self._information(n, "gaussian", deviance(rss, n), k)
+        price = 2 if self.penalty is None else self.penalty
+        return rss + price * sigma2 * k if self._rule == "cp" else rss
+
+    def _tie(self, n: Any, best: Array) -> Array:
+        # An information criterion moves by n times the relative change in RSS.
+        return tie_tolerance(n) * (n if self._rule in INFORMATION else jnp.abs(best))
+
+    def _shortlist(self, data: Data, sigma2: Any) -> Candidates:
+        """A few of the models in "all", the best among them."""
+        n, rule = data.n, self._rule
+        score = None if rule == "cv" else partial(self._of_rss, n, sigma2)
+        criterion = partial(self._information, n, "gaussian") if rule in INFORMATION else None
+        return shortlist(data.problem, score, partial(self._tie, n), self.size, criterion)

@@ -5,51 +5,61 @@ from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
+from jax.tree import static
 
-from jaxavg.backend.arguments import require_choice
+from jaxavg.backend.arguments import require_choice, require_nonnegative
 from jaxavg.backend.linalg import barrier
-from jaxavg.backend.pytrees import parameters
-from jaxavg.candidates.likelihood import candidates_of
-from jaxavg.candidates.models import check_limit, is_vast
-from jaxavg.candidates.streamed import sweep
-from jaxavg.estimators.base import OverModels
+from jaxavg.candidates.models import Models, freeze, too_many_to_list
+from jaxavg.candidates.streamed import smoothed_in_blocks
+from jaxavg.estimators.base import estimator
+from jaxavg.estimators.data import Data
 from jaxavg.leastsq.criteria import INFORMATION, information
-from jaxavg.leastsq.families import FAMILIES
 from jaxavg.leastsq.fit import Fit
-from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.status import Status, failure, unless_nonnegative
 
 
-@parameters
-class Smoothed(OverModels):
-    """Weights proportional to exp(-IC / 2). `criterion` in the fit is the smallest IC.
+@estimator
+class Smoothed:
+    """Weights from an information criterion: w_m is proportional to exp(-IC_m / 2).
 
-    Buckland, Burnham and Augustin (1997), "Model selection: an integral part of inference".
+    IC_m = deviance_m + penalty * k_m, and `Fit.criterion` is the smallest.
+
+    Buckland, Burnham and Augustin (1997), "Model selection: an integral part of inference",
+    Biometrics 53.
 
     Args:
-        models: "nested", "all", or a matrix of zeros and ones with a row per model.
+        models: "nested", "all" (up to 30 terms), or a matrix of zeros and ones, a row a model.
         criterion: "aic", "aicc" or "bic".
+        penalty: the price of a parameter, in place of AIC's 2 or BIC's ln n.
+
+    >>> import jaxavg as ja
+    >>> ja.fit(ja.Smoothed("nested"), [0, 1, 2, 3], [1, 3, 2, 6]).weights.round(3).tolist()
+    [0.197, 0.803]
     """
 
+    models: Models = static()
     _: KW_ONLY
     criterion: str = "aic"
+    penalty: float | None = None
 
-    families = tuple(FAMILIES)
+    smoothness = 2
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        vars(self).update(models=freeze(self.models))
         require_choice("criterion", self.criterion, INFORMATION)
+        require_nonnegative(penalty=self.penalty)
 
-    @property
-    def smoothness(self) -> int:
-        return 2
-
-    def estimate(self, problem: Problem) -> Fit:
-        if is_vast(self.models, problem.spec):
-            check_limit(self.models, problem.spec, 30, "smoothed weights", "'nested' or Lasso")
-            return sweep(problem, partial(information, self.criterion, n=problem.n))
-        candidates = candidates_of(problem, self.models)
-        scores = information(self.criterion, candidates.deviance, candidates.k, problem.n)
-        scores = jnp.where(candidates.valid, scores, np.inf)
-        best = jnp.min(scores)
-        odds = barrier(jnp.exp((best - scores) / 2))
-        return candidates.average(odds / jnp.sum(odds), best, best < np.inf)
+    def estimate(self, data: Data) -> Fit:
+        score = partial(
+            information, self.criterion, n=data.n, family=data.family, penalty=self.penalty
+        )
+        if too_many_to_list(self.models, data.problem.spec):
+            fit = smoothed_in_blocks(data.problem, score)
+        else:
+            candidates = data.candidates(self.models)
+            scores = jnp.where(candidates.valid, score(candidates.deviance, candidates.k), np.inf)
+            best = jnp.min(scores)
+            odds = barrier(jnp.exp((best - scores) / 2))
+            fit = candidates.average(odds / jnp.sum(odds), best)
+            fit = fit.or_failure(fit.status, failure(best == np.inf, Status.NO_CANDIDATE))
+        return fit.or_failure(unless_nonnegative(self.penalty))

@@ -11,22 +11,24 @@ from jax.scipy.special import betainc, gammaincc
 
 from jaxavg.backend.arguments import require_choice, require_count, require_scalar
 from jaxavg.backend.linalg import tiny
-from jaxavg.backend.pytrees import parameters
-from jaxavg.candidates.likelihood import Around
 from jaxavg.candidates.models import columns_of
-from jaxavg.candidates.one_term_moves import fit_neighbours
-from jaxavg.estimators.base import Estimator
+from jaxavg.candidates.one_term_moves import one_term_moves
+from jaxavg.estimators.base import estimator
+from jaxavg.estimators.data import Data
+from jaxavg.leastsq.completion import dropped_as_aliased
 from jaxavg.leastsq.criteria import information, tie_tolerance
-from jaxavg.leastsq.families import FAMILIES
 from jaxavg.leastsq.fit import Fit
-from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.spec import Spec
-from jaxavg.leastsq.status import Status, failure, first_failure
+from jaxavg.leastsq.status import Status, failure
 
 
-@parameters
-class Stepwise(Estimator):
+@estimator
+class Stepwise:
     """Add or drop one term at a time, until no move helps.
+
+    A move is judged by the change in AIC or BIC, or by its F test (the likelihood-ratio test for a
+    binomial or Poisson family). An interaction enters after the terms that it contains, and leaves
+    before them. Efroymson (1960), "Multiple regression analysis".
 
     Args:
         criterion: "aic" or "bic" make the moves of R's `step`. "f" drops the least significant
@@ -37,6 +39,11 @@ class Stepwise(Estimator):
             with every column has rank n.
         size: go one way from the start, by RSS, until the model has this many columns, kept ones
             included. With groups it may end with fewer.
+        p_enter, p_remove: the levels of the tests, for "f".
+
+    >>> import jaxavg as ja
+    >>> ja.fit(ja.Stepwise(), [0, 1, 2, 3], [1, 3, 2, 6]).coef.round(6).tolist()
+    [1.4]
     """
 
     _: KW_ONLY
@@ -46,8 +53,6 @@ class Stepwise(Estimator):
     p_enter: float = 0.05
     p_remove: float = 0.10
     size: int | None = None
-
-    families = tuple(FAMILIES)
 
     def __post_init__(self) -> None:
         require_choice("criterion", self.criterion, ("aic", "bic", "f"))
@@ -72,68 +77,67 @@ class Stepwise(Estimator):
     def _starts_full(self) -> bool:
         return self.start == "full" and self.direction != "forward"
 
-    def estimate(self, problem: Problem) -> Fit:
-        spec, n = problem.spec, problem.n
-        if self.size is not None and not len(spec.kept) <= self.size <= spec.p:
-            raise ValueError(
-                f"No model has size={self.size}. Choose from {len(spec.kept)} to {spec.p}."
-            )
-        # Nearer to square, repeated rows may keep the rank below n, and only fitting can tell.
-        if self._starts_full and spec.p > 2 * len(problem.y):
-            raise ValueError(
-                f"Stepwise cannot start from all {spec.p} columns with {len(problem.y)} rows: "
-                "use start='empty'."
-            )
-        gaussian = spec.family == "gaussian"
-        neighbours: Any = (
-            fit_neighbours(problem, self._width(problem)) if gaussian else Around(problem)
-        )
-        fixed = lax.stop_gradient(self)
+    def estimate(self, data: Data) -> Fit:
+        self._check(data)
+        spec, n, gaussian = data.problem.spec, data.n, data.family == "gaussian"
+        moves, constant = one_term_moves(data.problem, self._width(data)), lax.stop_gradient(self)
+        saturated = n if gaussian else np.inf  # the rank at which a model no longer competes
 
         def choose(terms: Array) -> Array:
-            k, deviance = neighbours(terms)
-            move = fixed._move(terms, k, deviance, spec, n)
-            if not gaussian:  # a separated start is left by the best drop, or else the last
-                move = jnp.where(deviance[0] == np.inf, _least(deviance[1:], terms, terms, 0), move)
-            return move & (k[0] < n)
+            k, deviance = moves.around(terms)
+            drops, adds = _movable(terms, spec)
+            move = constant._move(drops, adds & (k[1:] < saturated), terms, k, deviance, data)
+            return move & (k[0] < saturated)
 
         terms, ended = _walk(choose, jnp.full(len(spec.terms), self._starts_full))
-        fit, k = neighbours.fit(terms)
-        status = first_failure(
-            failure(~self._in_range(), Status.BAD_PARAMETER),
-            failure(k >= n, Status.SATURATED_START),
-            fit.status,
-            failure(~ended, Status.NOT_CONVERGED),
-        )
+        fit, k = moves.fit(terms)
         deviance = fit.criterion
         if self.size is not None:
             criterion = n * jnp.exp(deviance / n) if gaussian else deviance
         else:
             criterion = information("bic" if self.criterion == "bic" else "aic", deviance, k, n)
-        models = columns_of(terms, spec)[None]
-        return replace(fit, criterion=criterion, models=models, weights=None, status=status)
+        model = spec.restore(columns_of(terms, spec))
+        aliased = dropped_as_aliased(data.problem, fit.coef, model)
+        return replace(fit, criterion=criterion, models=model[None], aliased=aliased).or_failure(
+            failure(~self._in_range(), Status.BAD_PARAMETER),
+            failure(k >= saturated, Status.SATURATED_START),
+            fit.status,
+            failure(~ended, Status.NOT_CONVERGED),
+        )
+
+    def _check(self, data: Data) -> None:
+        kept, rows = data.keep.sum(), len(data.y)
+        if self.size is not None and not kept <= self.size <= data.p:
+            raise ValueError(f"No model has size={self.size}. Choose from {kept} to {data.p}.")
+        # Nearer to square, repeated rows may keep the rank below n, and only fitting can tell.
+        if self._starts_full and data.p > 2 * rows:
+            raise ValueError(
+                f"Stepwise cannot start from all {data.p} columns with {rows} rows: "
+                "use start='empty'."
+            )
 
     def _in_range(self) -> Array:
         levels = jnp.array([self.p_enter, self.p_remove])
         ordered = (levels[0] <= levels[1]) | (not self._tests_both_ways)
         return jnp.all((levels >= 0) & (levels <= 1)) & ordered
 
-    def _width(self, problem: Problem) -> int:
+    def _width(self, data: Data) -> int:
         """The most columns that a model on the walk can hold."""
-        spec = problem.spec
+        spec = data.problem.spec
         if self._starts_full:
             return spec.p
         if self.size is not None:
             return self.size
         # Each term that enters adds to the rank.
-        return len(spec.kept) + sum(sorted(map(len, spec.terms))[-len(problem.y) :])
+        return len(spec.kept) + sum(sorted(map(len, spec.terms))[-len(data.y) :])
 
-    def _move(self, terms: Array, k: Array, deviance: Array, spec: Spec, n: Any) -> Array:
+    def _move(
+        self, drops: Array, adds: Array, terms: Array, k: Array, deviance: Array, data: Data
+    ) -> Array:
         """(t,) flags the term to add or drop, if any."""
-        drops = terms & (self.direction != "forward")
-        adds = ~terms & (self.direction != "backward") & (k[1:] < n)
+        spec, n = data.problem.spec, data.n
+        drops, adds = drops & (self.direction != "forward"), adds & (self.direction != "backward")
         tie = tie_tolerance(n) * n
-        adds &= deviance[1:] < np.inf  # a separated model is never entered
         if self.size is not None:
             widths = np.array([len(term) for term in spec.terms])
             room = self.size - len(spec.kept) - jnp.sum(terms * widths)
@@ -141,7 +145,7 @@ class Stepwise(Estimator):
             return _least(deviance[1:], allowed, terms, tie)
         adds &= k[1:] > k[0]
         if self.criterion == "f":
-            log_p = _log_p_values(k, deviance, n, spec.family)
+            log_p = _log_p_values(terms, k, deviance, n, spec.family)
             drops &= log_p > jnp.log(self.p_remove)
             adds &= (log_p < jnp.log(self.p_enter)) & ~jnp.any(drops)
             scores, allowed = jnp.where(terms, -log_p, log_p), drops | adds
@@ -152,9 +156,20 @@ class Stepwise(Estimator):
         return _least(jnp.where(redundant, -np.inf, scores), allowed | redundant, terms, tie)
 
 
-def _log_p_values(k: Array, deviance: Array, n: Any, family: str) -> Array:
+def _movable(terms: Array, spec: Spec) -> tuple[Array, Array]:
+    """(t,) the terms that may leave, and those that may enter, with every margin respected."""
+    if not spec.margins:
+        return terms, ~terms
+    term, needs, _ = np.array(spec.margins).T
+    needed = jnp.zeros_like(terms).at[needs].max(terms[term])
+    waiting = jnp.zeros_like(terms).at[term].max(~terms[needs])
+    return terms & ~needed, ~terms & ~waiting
+
+
+def _log_p_values(terms: Array, k: Array, deviance: Array, n: Any, family: str) -> Array:
     """(t,) for the F test, or the likelihood-ratio test, between the model and each neighbour."""
-    df, gain = jnp.abs(k[1:] - k[0]), jnp.abs(deviance[1:] - deviance[0])
+    df, rise = jnp.abs(k[1:] - k[0]), deviance[1:] - deviance[0]
+    gain = jnp.maximum(jnp.where(terms, rise, -rise), 0)  # at Firth's fit, a larger model can lose
     if family == "gaussian":
         left = n - jnp.maximum(k[1:], k[0])
         p = betainc(jnp.maximum(left, 1) / 2, jnp.maximum(df, 1) / 2, jnp.exp(-gain / n))

@@ -4,12 +4,12 @@ from typing import Any
 
 from jax import Array
 
-from jaxavg.leastsq.problem import Problem
+from jaxavg.estimators.data import Data
 from jaxavg.leastsq.status import Status, failure, unless_nonnegative
 
 
-def error_variance(problem: Problem, sigma2: Any) -> tuple[Array, Array]:
-    """The user's `sigma2` or else the full model's, and a status."""
+def error_variance(data: Data, sigma2: Any) -> tuple[Array, Array]:
+    """The user's `sigma2` or else the full model's, and a status. It is never NaN."""
     if sigma2 is None:
-        return problem.sigma2, failure(problem.rank >= problem.n, Status.NO_VARIANCE)
+        return data.problem.sigma2, failure(data.problem.rank >= data.n, Status.NO_VARIANCE)
     return sigma2, unless_nonnegative(sigma2)

@@ -1,4 +1,4 @@
-"""Information criteria, and the rule for ties."""
+"""Information criteria, and the rules for ties and for exact fits."""
 
 from typing import Any
 
@@ -11,21 +11,23 @@ from jaxavg.backend.linalg import divide, eps
 INFORMATION = ("aic", "aicc", "bic")
 
 
-def deviance(rss: Any, n: Any) -> Array:
+def deviance(rss: Array, n: Any) -> Array:
     """-2 log-likelihood of a least-squares fit, up to a constant."""
     return n * jnp.log(rss / n)
 
 
-def information(criterion: str, deviance: Any, k: Any, n: Any) -> Array:
-    """AIC, AICc or BIC, from -2 log-likelihood (n ln(RSS/n) for least squares) and the rank."""
-    if criterion == "bic":
-        return deviance + k * jnp.log(n)
-    if criterion == "aic":
-        return deviance + 2 * k
-    room = n - k - 2
-    return jnp.where(
-        room > 0, deviance + 2 * k + divide(2 * (k + 1) * (k + 2), room, room > 0), np.inf
-    )
+def information(
+    criterion: str, deviance: Array, k: Array, n: Any, family: str = "gaussian", penalty: Any = None
+) -> Array:
+    """AIC, AICc or BIC of a model of rank k. `penalty` replaces the usual price of a parameter."""
+    if penalty is None:
+        penalty = jnp.log(n) if criterion == "bic" else 2
+    if criterion != "aicc":
+        return deviance + penalty * k
+    estimated = k + (family == "gaussian")  # a Gaussian fit estimates its variance too
+    spare = n - estimated - 1
+    correction = divide(2 * estimated * (estimated + 1), spare, spare > 0)
+    return jnp.where(spare > 0, deviance + penalty * k + correction, np.inf)
 
 
 def tie_tolerance(n: Any = None) -> Any:
@@ -34,3 +36,17 @@ def tie_tolerance(n: Any = None) -> Any:
     Over `n` rows, a parameter is worth a share of about 1/n, and a tie must stay far below that.
     """
     return eps() ** 0.75 if n is None else jnp.minimum(eps() ** 0.75, 1e-3 / n)
+
+
+def size_if_exact(rss: Array, rss_floor: Array, size: Any, eligible: Any) -> Array:
+    """The `size` of each eligible model that fits exactly, and infinity for the others.
+
+    Among exact fits, rounding noise would decide. So the smallest wins, and larger ones drop out.
+    """
+    return jnp.where(eligible & (rss <= rss_floor), size, np.inf)
+
+
+def floored_press(press: Array, rss: Array, rss_floor: Array) -> Array:
+    """Leave-one-out errors, at the floor for exact fits: dividing by 1 - h magnifies rounding."""
+    exact = (rss <= rss_floor) & (press * eps() ** 0.5 < rss_floor)
+    return jnp.where(exact, rss_floor, jnp.maximum(press, rss_floor))

@@ -19,6 +19,7 @@ class Family(NamedTuple):
     base: Callable[[Any], Array]
     entropy: Callable[[Any], Array]  # the largest value of mean * t - cumulant(t), negated
     admits: Callable[[Any], Array]  # whether y is a possible response
+    bounded: bool = False  # whether y counts successes out of a number of trials
 
     def divergence(self, mean: Array, index: Array) -> Array:
         """The Kullback-Leibler divergence from the law with this mean, at unit dispersion."""
@@ -43,6 +44,7 @@ FAMILIES = {
         base=jnp.zeros_like,
         entropy=lambda mean: -_x_log_x(mean) - _x_log_x(1 - mean),
         admits=lambda y: (y == 0) | (y == 1),
+        bounded=True,
     ),
     "poisson": Family(
         cumulant=jnp.exp,

@@ -1,6 +1,6 @@
 """What every estimator returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,7 @@ from jax.tree import static
 
 from jaxavg.leastsq.families import FAMILIES
 from jaxavg.leastsq.inputs import as_real
+from jaxavg.leastsq.status import first_failure
 
 
 class Path(NamedTuple):
@@ -24,19 +25,30 @@ class Path(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Fit:
-    """A fitted model. A field that does not apply to the estimator is None.
+    """A fitted model, as a pytree. A field that does not apply to the estimator is None.
+
+    Your own estimator may return one with only `coef` and what else it has to report.
 
     Attributes:
         coef: (p,) in the data's units, and exactly 0 for a column that is left out.
         intercept: 0 if none was fitted.
         fitted, residuals: (n,) on the response scale.
-        r2, explained: 1 - RSS/TSS, and sum((fitted - mean y)^2)/TSS.
+        r2, explained: 1 - RSS/TSS, and sum((fitted - mean y)^2)/TSS. TSS is about the mean of y,
+            even without an intercept.
         criterion: the value that the estimator minimised.
         models, weights: (m, p) booleans with a row per candidate, and its (m,) weight.
         inclusion: (p,) the total weight of the models that hold each column.
         lam, path: the chosen penalty, and the fits along the grid.
-        separated: (m, p) the rows of `models` that have no maximum likelihood; others are False.
+        separated: (m, p) the rows of `models` that have no maximum likelihood, and so Firth's
+            fit. The other rows are False.
+        aliased: (p,) the columns whose coefficient is 0 because earlier columns span them.
+        extra: a dict of the estimator's own arrays, which metrics can read.
         status: a `Status` code. Where it is not 0, the coefficients are NaN.
+
+    >>> import jaxavg as ja
+    >>> fit = ja.fit(ja.OLS(), [0, 1, 2, 3], [1, 3, 5, 7])
+    >>> round(float(fit.intercept), 6), fit.predict([10]).round(6).tolist()
+    (1.0, [21.0])
     """
 
     coef: Array
@@ -54,11 +66,17 @@ class Fit:
     separated: Any = None
     status: Any = 0
     family: str = static(default="gaussian")
+    aliased: Any = None
+    extra: dict[str, Any] = field(default_factory=dict)
 
     @property
     def ok(self) -> Array:
         """Whether the result is certified."""
         return self.status == 0
+
+    def or_failure(self, *statuses: Any) -> Fit:
+        """This fit, with the first of `statuses` that is not OK, or else its own."""
+        return replace(self, status=first_failure(*statuses, self.status))
 
     def predict(self, X: Any) -> Array:
         """The predicted mean of y at the rows of X (rows, p), or at one row (p,)."""

@@ -24,7 +24,9 @@ def least_slack() -> float:
 
 def base_leverage(problem: Problem) -> Array:
     """(n,) the hat values of the model without columns."""
-    return problem.weigh(problem.ones) ** 2 / problem.total * problem.spec.intercept
+    return (jnp.ones(len(problem.y)) if problem.weight is None else problem.weight) * (
+        problem.spec.intercept / problem.n
+    )
 
 
 def _basis(problem: Problem, inverse: Array) -> Array:
@@ -48,7 +50,7 @@ def loo_residuals(problem: Problem, inverse: Array, chain: Any, z: Array) -> Arr
     basis, effects = _basis(problem, inverse), z * chain
     residuals, slack = problem.yc - effects @ basis, 1 - _hat(problem, basis, chain)
     loo = residuals * divide(1, slack, slack > least_slack())
-    if problem.known is not None or problem.spec.p == 0:  # Gaussian rows never have leverage 1
+    if problem.drawn is not None or problem.spec.p == 0:  # Gaussian rows never have leverage 1
         return loo
 
     def refitted() -> Array:

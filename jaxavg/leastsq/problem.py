@@ -1,8 +1,8 @@
-"""One data set, as estimators see it."""
+"""One data set: its rows, and the sums and the factor that they reduce to."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,44 +11,95 @@ from jax import Array, lax
 
 from jaxavg.backend.in_trace import InTrace, cached_in_trace
 from jaxavg.backend.linalg import barrier, divide, eps, gradient_only, invert_upper, tiny
-from jaxavg.leastsq.factor import Factor, from_sums, triangle
+from jaxavg.leastsq.factor import Factor, factorise, from_sums, triangle
 from jaxavg.leastsq.spec import Spec
-from jaxavg.leastsq.sums import OnePass, Sums
+from jaxavg.leastsq.sums import Sums, in_one_pass, of_factor, of_wide_rows
 
+MAX_WIDE = 1000  # columns in the factor of data with fewer rows: it takes p^2 numbers, most zero
 _BLOCK = 2**18  # by default, a block of rows has at least this many numbers
 _BLOCKS = 128  # and there are about this many at most: each may cost a sum of p x p matrices
+_ROUNDING = 8  # units of rounding that centring, or a residual, can be off by
+
+
+class Drawn(NamedTuple):
+    """What a simulation drew directly, in place of computing it from the rows."""
+
+    factor: Factor
+    x_mean: Array
+    y_mean: Array
+
+
+class Reduced(NamedTuple):
+    """Rows on which every model has its true coefficients, and its true RSS less `rss`."""
+
+    X: Array
+    y: Array
+    rss: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Problem(InTrace):
-    """X (rows, p) in factor order, y (rows,), and what is derived from them on first use.
+    """X (rows, p) in factor order, y (rows,), and what follows from them, computed on first use.
 
-    Least squares does not change when the rows are rotated, so a simulation may pass a few rotated
-    rows in place of n real ones. Only an estimator that sets `needs_rows` may rely on real rows.
+    Attributes:
+        n: the number of rows of positive weight.
+        weight: (rows,) with a mean of 1 over those, or None for equal weights.
     """
 
     spec: Spec
     X: Array
     y: Array
-    n: Any  # observations with positive weight
-    ones: Array  # (rows,) the constant column, rotated with the others
+    n: Any
     weight: Array | None = None
-    known: Factor | None = None  # the factor, where it was drawn and need not be computed
+    drawn: Drawn | None = None
 
     @classmethod
     def from_rows(cls, spec: Spec, X: Array, y: Array, weight: Array | None = None) -> Problem:
-        """From real rows, with columns in the user's order."""
-        n = len(y) if weight is None else jnp.sum(weight > 0)
-        return cls(spec, spec.arrange(X), y, n, jnp.ones(len(y)), weight)
+        """From rows, with their columns in the user's order."""
+        problem = cls(spec, spec.arrange(X), y, len(y))
+        return problem if weight is None else problem.reweighted(weight)
 
-    @cached_in_trace
-    def total(self) -> Any:
-        """The sum of the observation weights."""
-        return self.n if self.weight is None else jnp.sum(self.weight)
+    @classmethod
+    def from_rotation(
+        cls, spec: Spec, X: Array, y: Array, rotated_X: Array, rotated_y: Array
+    ) -> Problem:
+        """From rows, and a rotation of them in which [1, X] is a triangle of full rank.
 
-    @property
-    def _rotated(self) -> bool:
-        return self.known is not None and self.weight is None and len(self.y) < self.n
+        Without an intercept, X alone is the triangle. Least squares does not change when rows are
+        rotated, so the sums and the factor come from the triangle, at a cost free of n.
+        """
+        n, p, first = len(y), spec.p, int(spec.intercept)
+        r, z, rest = (
+            rotated_X[first : first + p],
+            rotated_y[first : first + p],
+            rotated_y[first + p :],
+        )
+        if spec.reorders:
+            factor = factorise(spec.arrange(r), z)._replace(rss=rest @ rest)
+        else:  # `active` is in NumPy, so that the models' ranks are constants
+            factor = Factor(r, invert_upper(r), np.ones(p, bool), z, rest @ rest)
+        means = (spec.arrange(rotated_X[0]) / n**0.5, rotated_y[0] / n**0.5)
+        drawn = Drawn(factor, *means if first else (jnp.zeros(p), jnp.zeros(())))
+        return cls(spec, spec.arrange(X), y, n, drawn=drawn)
+
+    def reweighted(self, weight: Array) -> Problem:
+        """With each row's weight multiplied by `weight`. Only the ratios of weights matter."""
+        weight = weight if self.weight is None else weight * self.weight
+        n = jnp.sum(weight > 0)
+        return Problem(self.spec, self.X, self.y, n, weight * (n / jnp.sum(weight)))
+
+    def with_intercept(self) -> Problem:
+        """The same rows, centred even if no intercept is fitted."""
+        if self.spec.intercept:
+            return self
+        return Problem(replace(self.spec, intercept=True), self.X, self.y, self.n, self.weight)
+
+    def without_gradient(self) -> Problem:
+        """The same problem, as a constant."""
+        X, y, weight, drawn = lax.stop_gradient((self.X, self.y, self.weight, self.drawn))
+        constant = Problem(self.spec, X, y, self.n, weight, drawn)
+        vars(constant).update(factor=lax.stop_gradient(self.factor))
+        return constant
 
     def weigh(self, a: Array) -> Array:
         """Multiply each row of `a` by the root of its weight."""
@@ -74,64 +125,68 @@ class Problem(InTrace):
         return jax.tree.map(lambda value, whole: value + gradient_only(whole), total, f(self))
 
     def _block(self, start: Any, size: int) -> Problem:
-        X, y, ones, weight = jax.tree.map(
-            lambda a: lax.dynamic_slice_in_dim(a, start, size),
-            (self.X, self.y, self.ones, self.weight),
+        X, y, weight = jax.tree.map(
+            lambda a: lax.dynamic_slice_in_dim(a, start, size), (self.X, self.y, self.weight)
         )
-        return _Block(self.spec, X, barrier(y), self.n, ones, weight, self.known, self)
-
-    def mean(self, name: Literal["X", "y"]) -> Array:
-        """The weighted mean over rows."""
-        if self._rotated:  # the first row is the constant's direction
-            return getattr(self, name)[0] / self.ones[0]
-        # Summing differences from one row keeps the mean of a constant exact.
-        row = 0 if self.weight is None else jnp.argmax(self.weight)
-        shift = lax.stop_gradient(getattr(self, name)[row] / self.ones[row])
-
-        def total(rows: Problem) -> Array:
-            share = rows.ones if rows.weight is None else rows.weight
-            return share @ (getattr(rows, name) - jnp.multiply.outer(rows.ones, shift))
-
-        return shift + (self.sum_over_rows(total) if name == "X" else total(self)) / self.total
+        return _Block(self.spec, X, barrier(y), self.n, weight, self.drawn, self)
 
     @cached_in_trace
-    def _sums(self) -> Sums | OnePass:
-        needs_gram = self.known is None and self.spec.p <= len(self.X)
-        return OnePass(self) if needs_gram else Sums(self)
+    def completed(self) -> list[tuple[Array, Array]]:
+        """The coefficients and intercept of each `Fit` that has been made from this problem."""
+        return []
+
+    @property
+    def is_wide(self) -> bool:
+        return self.spec.p > len(self.y)
+
+    @cached_in_trace
+    def _sums(self) -> Sums:
+        if self.drawn is not None:
+            return of_factor(*self.drawn)
+        return of_wide_rows(self) if self.is_wide else in_one_pass(self)
 
     @property
     def x_mean(self) -> Array:
         """(p,) what centring takes from each column: 0 without an intercept."""
-        return self._sums.means[0]
+        return self._sums.x_mean
 
     @property
     def y_mean(self) -> Array:
-        return self._sums.means[1]
+        return self._sums.y_mean
 
-    @cached_in_trace
-    def centred(self) -> Array:
-        """X centred and weighted, with rounding noise in its constant columns."""
-        return self.weigh(
-            self.X - self.ones[:, None] * self.x_mean if self.spec.intercept else self.X
-        )
+    @property
+    def tss(self) -> Array:
+        """yc'yc."""
+        return self._sums.tss
 
     @cached_in_trace
     def x_norm(self) -> Array:
         """(p,) the norm of each column before centring, which sets its rounding error."""
-        return jnp.sqrt(lax.stop_gradient(self._sums.squares + self.total * self.x_mean**2))
+        return jnp.sqrt(lax.stop_gradient(self._sums.squares + self.n * self.x_mean**2))
 
     @cached_in_trace
     def y_norm(self) -> Array:
-        return jnp.sqrt(lax.stop_gradient(self.tss + self.total * self.y_mean**2))
+        return jnp.sqrt(lax.stop_gradient(self.tss + self.n * self.y_mean**2))
 
     @cached_in_trace
     def _varies(self) -> Array:
-        return self._sums.squares > (8 * eps() * self.x_norm) ** 2
+        """(p,) the columns that are not constant to rounding."""
+        return self._sums.squares > (_ROUNDING * eps() * self.x_norm) ** 2
+
+    @cached_in_trace
+    def centred(self) -> Array:
+        """X centred and weighted, with rounding noise in its constant columns."""
+        return self.weigh(self.X - self.x_mean if self.spec.intercept else self.X)
 
     @cached_in_trace
     def Xc(self) -> Array:
         """`centred`, in which a column that is constant to rounding is exactly 0."""
         return jnp.where(self._varies, self.centred, 0) if self.spec.intercept else self.centred
+
+    @cached_in_trace
+    def yc(self) -> Array:
+        """y centred and weighted."""
+        return self.weigh(self.y - self.y_mean)
 
     @cached_in_trace
     def gram(self) -> Array:
@@ -144,25 +199,22 @@ class Problem(InTrace):
         return jnp.where(self._varies, self._sums.squares, 0)
 
     @cached_in_trace
-    def yc(self) -> Array:
-        """y centred and weighted."""
-        return self.weigh(self.y - self.ones * self.y_mean)
-
-    @cached_in_trace
     def cross(self) -> Array:
-        """(p,) yc'Xc."""
+        """(p,) Xc'yc."""
         return jnp.where(self._varies, self._sums.cross, 0)
-
-    @property
-    def tss(self) -> Array:
-        """yc'yc."""
-        return self._sums.tss
 
     @cached_in_trace
     def factor(self) -> Factor:
-        """The factor of `Xc` and `yc`."""
-        if self.known is not None:
-            return self.known
+        """The factor of `Xc` and `yc`: the fit of the model with every column."""
+        if self.drawn is not None:
+            return self.drawn.factor
+        if self.is_wide and self.spec.p > MAX_WIDE:
+            raise ValueError(
+                f"This needs the model with every column, and with more columns than rows that is "
+                f"limited to {MAX_WIDE:,} columns, but X has {self.spec.p:,}. No model can use "
+                "more columns than there are rows: pass fewer. Or use Lasso, "
+                "Stepwise(start='empty'), or a matrix of models (with sigma2, for MMA and 'cp')."
+            )
 
         def anew() -> Problem:  # for a branch, so that Xc takes no memory unless it is taken
             return self._block(0, len(self.y))
@@ -172,6 +224,17 @@ class Problem(InTrace):
 
         r, inverse = triangle(self.Xc, self.gram, lambda: anew().Xc)
         return from_sums(r, inverse, self.cross, self.tss, total)
+
+    @property
+    def reduced(self) -> Reduced:
+        """The factor's p rows, or the data's own if they are fewer."""
+        if self.is_wide:
+            return Reduced(self.Xc, self.yc, jnp.zeros(()))
+        return self.factor_rows
+
+    @property
+    def factor_rows(self) -> Reduced:
+        return Reduced(self.factor.r, self.factor.z, self.factor.rss)
 
     @cached_in_trace
     def residuals(self) -> Array:
@@ -184,49 +247,38 @@ class Problem(InTrace):
         return jnp.sum(self.factor.active) + self.spec.intercept
 
     @cached_in_trace
-    def rss_floor(self) -> Array:
-        """The RSS that rounding alone can leave. A model at or below it fits exactly."""
-        size = self.y_norm
-        if self.known is None:  # y may be a small difference of large columns
-            size += jnp.abs(lax.stop_gradient(self.factor.coef)) @ self.x_norm
-        return (8 * eps() * size) ** 2 + tiny()
-
-    @cached_in_trace
     def sigma2(self) -> Array:
         """RSS / (n - k) of the model with every column, and 0 where its rank is n."""
         rss = jnp.maximum(self.factor.rss, self.rss_floor)
         return divide(rss, self.n - self.rank, self.rank < self.n)
 
     @cached_in_trace
+    def rss_floor(self) -> Array:
+        """The RSS that rounding alone can leave. A model at or below it fits exactly."""
+        return self.rss_floor_at(None if self.drawn else self.factor.coef)
+
+    def rss_floor_at(self, coef: Array | None) -> Array:
+        """`rss_floor` for these coefficients: y may be a small difference of large columns."""
+        size = self.y_norm + (0 if coef is None else abs(lax.stop_gradient(coef)) @ self.x_norm)
+        return (_ROUNDING * eps() * size) ** 2 + tiny()
+
+    @cached_in_trace
     def finite(self) -> Array:
         """Whether the data are finite and the weights usable."""
-        if self.known is not None:  # a drawn y holds every column of X
+        if self.drawn is not None:  # a drawn y holds every column of X
             return jnp.isfinite(self.y_norm)
         largest = jnp.finfo(self.y_norm).max ** 0.5 / 16  # so that a square has a normal reciprocal
         finite = jnp.all(self.x_norm < largest) & (self.y_norm < largest)
         if self.weight is None:
             return finite
-        return finite & jnp.all(self.weight >= 0) & (self.total > 0) & jnp.isfinite(self.total)
-
-
-def _of_whole(name: str) -> Any:
-    return property(lambda block: getattr(block.whole, name))
+        return finite & jnp.all(self.weight >= 0) & (jnp.sum(self.weight) > 0)
 
 
 @dataclass(frozen=True, eq=False)
 class _Block(Problem):
-    """Some of the rows of a problem, with the summaries of them all."""
+    """Some of the rows of a problem, with the sums and the factor of them all."""
 
     whole: Any = None
 
-    total = _of_whole("total")
-    _sums = _of_whole("_sums")
-    factor = _of_whole("factor")
-
-
-def drawn_factor(X: Array, y: Array, intercept: bool) -> Factor:
-    """Read the factor off rotated rows in which [1, X] is a triangle of full rank."""
-    first, p = int(intercept), X.shape[1]
-    r, z, rest = X[first : first + p], y[first : first + p], y[first + p :]
-    active = np.ones(p, bool)  # in NumPy, so that the models' ranks compile as constants
-    return Factor(r, invert_upper(r), active, z, rest @ rest)
+    _sums = property(lambda block: block.whole._sums)  # type: ignore[assignment]
+    factor = property(lambda block: block.whole.factor)  # type: ignore[assignment]

@@ -37,7 +37,9 @@ class Spec:
     grouped: bool  # whether the user gave `groups`
     family: str
     margins: tuple[Margin, ...] = ()  # by place in `terms`
-    term_names: tuple[str, ...] = field(default=(), compare=False)  # for messages only
+    # No built-in estimate depends on these two, so they cause no compile.
+    term_names: tuple[str, ...] = field(default=(), compare=False)
+    labels: tuple | None = field(default=None, compare=False)  # of each column's group
 
     @classmethod
     def build(
@@ -61,7 +63,8 @@ class Spec:
                 raise ValueError(f"keep takes column indices from 0 to {p - 1}, but holds {j!r}.")
         kept = sorted(j for label in {labels[j] for j in keep} for j in terms.pop(label))
         free = tuple(map(tuple, terms.values()))
-        return cls(p, bool(intercept), tuple(kept), free, groups is not None, family)
+        given = None if groups is None else tuple(labels)
+        return cls(p, bool(intercept), tuple(kept), free, given is not None, family, labels=given)
 
     @classmethod
     def of_formula(

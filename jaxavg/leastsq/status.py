@@ -6,13 +6,29 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+_USE_A_CLASS = (
+    "Write a class under @jaxavg.estimator, in which data.fit(...) passes on every option."
+)
+
 
 class FitError(ValueError):
-    """A fit on concrete arrays failed. Under jit, vmap or grad it has `ok == False` instead."""
+    """A fit on concrete arrays failed. Under jit, vmap or grad it has `ok == False` instead.
+
+    >>> import jaxavg as ja
+    >>> ja.fit(ja.OLS(), [0, 1], [1, 3])  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    jaxavg.leastsq.status.FitError: No candidate model can be fitted...
+    """
 
 
 class Status(IntEnum):
-    """The values of `Fit.status`, each with the message that a `FitError` gives."""
+    """The values of `Fit.status`, each with the `message` that a `FitError` gives.
+
+    >>> import jax, jaxavg as ja
+    >>> fit = jax.jit(lambda y: ja.fit(ja.OLS(), [0, 1, 2, 3], y))([1, 3, 5, float("nan")])
+    >>> ja.Status(int(fit.status)).name
+    'NOT_FINITE'
+    """
 
     message: str
 
@@ -20,6 +36,11 @@ class Status(IntEnum):
         member = int.__new__(cls, code)
         member._value_, member.message = code, message
         return member
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the estimator cannot serve the call at all, and did not just fail on the data."""
+        return self >= Status.BREAKS_KEEP
 
     OK = 0
     NOT_FINITE = (
@@ -29,8 +50,8 @@ class Status(IntEnum):
     BAD_PARAMETER = (2, "A parameter is out of its range. Check the estimator's arguments.")
     NO_CANDIDATE = (
         3,
-        "No candidate model can be fitted: each needs more rows than its rank (AICc needs three "
-        "more). Use smaller models, more rows, or Lasso.",
+        "No candidate model can be fitted: each needs more rows than its rank (AICc needs up to "
+        "three more). Use smaller models, more rows, or Lasso.",
     )
     NO_VARIANCE = (
         4,
@@ -43,7 +64,8 @@ class Status(IntEnum):
     )
     BAD_RESULT = (
         6,
-        "The estimator or its penalty function returned NaN or infinity. Check it on these data.",
+        "The estimator or its penalty function returned NaN or infinity. Check it on these data: "
+        "sigma2, for one, is NaN where the model with every column has rank n.",
     )
     OVERFLOW = (
         7,
@@ -53,7 +75,8 @@ class Status(IntEnum):
     SEPARATION = (
         8,
         "The columns predict some responses perfectly (separation), so the likelihood has no "
-        "maximum. Drop or merge the columns that separate y.",
+        "maximum. Drop or merge the columns that separate y, or use Select, Smoothed or KLMA, "
+        "which give such a model Firth's finite fit.",
     )
     BAD_RESPONSE = (
         9,
@@ -65,6 +88,28 @@ class Status(IntEnum):
         "Stepwise cannot start from a model whose rank is the number of rows. Use start='empty', "
         "and keep fewer columns than there are rows.",
     )
+    BREAKS_KEEP = (
+        11,
+        "A plain function is not told of `keep`, and this one drops or shrinks a kept column. "
+        + _USE_A_CLASS,
+    )
+    BREAKS_GROUPS = (
+        12,
+        "A plain function is not told of `groups`, and this one takes part of a group. "
+        + _USE_A_CLASS,
+    )
+    BREAKS_WEIGHTS = (
+        13,
+        "Under weights a plain function gets centred rows, multiplied by the roots of the weights. "
+        "This one centres them again or fits an intercept, which undoes the weights. Have it do "
+        "neither (intercept=False in an inner fit). " + _USE_A_CLASS.replace("Write", "Or write"),
+    )
+    BREAKS_INTERCEPT = (
+        14,
+        "The estimator returned an intercept, but none is to be fitted (intercept=False, or a DGP "
+        "without one). Pass intercept=False to its inner fit. "
+        + _USE_A_CLASS.replace("Write", "Or write"),
+    )
 
 
 def failure(failed: Any, status: Status) -> Array:
@@ -74,6 +119,7 @@ def failure(failed: Any, status: Status) -> Array:
 
 def unless_nonnegative(parameter: Any) -> Array:
     """BAD_PARAMETER unless it is finite and 0 or more. A traced one escapes the constructor."""
+    parameter = 0 if parameter is None else parameter
     return failure(~jnp.all(jnp.isfinite(parameter) & (parameter >= 0)), Status.BAD_PARAMETER)
 
 

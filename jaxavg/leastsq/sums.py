@@ -1,15 +1,15 @@
 """A problem's means, and its weighted sums of squares and products about them."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.backend.in_trace import InTrace, cached_in_trace
 from jaxavg.backend.linalg import diagonal
 from jaxavg.backend.products import inner_products, quick_rows
+from jaxavg.leastsq.factor import Factor
 
 if TYPE_CHECKING:
     from jaxavg.leastsq.problem import Problem
@@ -17,66 +17,66 @@ if TYPE_CHECKING:
 _FEW = 16  # rows in a guess at the means, at least
 
 
-class Sums(InTrace):
-    """Each in a pass of its own, so that only those that are used are computed."""
+class Sums(NamedTuple):
+    """Without an intercept the means are 0. Those sums that nothing reads are never computed."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-
-    @cached_in_trace
-    def means(self) -> tuple[Array, Array]:
-        """Of X and of y, or 0 without an intercept."""
-        return _means(self.problem)
-
-    @cached_in_trace
-    def tss(self) -> Array:
-        return self.problem.yc @ self.problem.yc
-
-    @cached_in_trace
-    def cross(self) -> Array:
-        return self.problem.sum_over_rows(lambda rows: rows.yc @ rows.centred)
-
-    @cached_in_trace
-    def gram(self) -> Array:
-        size = quick_rows(self.problem.spec.p + 1)
-        return self.problem.sum_over_rows(lambda rows: inner_products(rows.centred)[0], size)
-
-    @cached_in_trace
-    def squares(self) -> Array:
-        return self.problem.sum_over_rows(lambda rows: jnp.sum(rows.centred**2, axis=0))
+    x_mean: Array  # (p,)
+    y_mean: Array
+    tss: Array
+    cross: Array  # (p,)
+    gram: Array  # (p, p)
+    squares: Array  # (p,) its diagonal
 
 
-class OnePass:
-    """The same, all at once: beside the Gram matrix, the others cost next to nothing.
+def of_factor(factor: Factor, x_mean: Array, y_mean: Array) -> Sums:
+    r, z = factor.r, factor.z
+    return Sums(x_mean, y_mean, z @ z + factor.rss, z @ r, r.T @ r, jnp.sum(r**2, axis=0))
+
+
+def of_wide_rows(problem: Problem) -> Sums:
+    """Each sum on its own, since the Gram matrix may be too large to be wanted."""
+    x_mean, y_mean = _means(problem)
+    X, y = problem.weigh(problem.X - x_mean), problem.weigh(problem.y - y_mean)
+    return Sums(x_mean, y_mean, y @ y, y @ X, inner_products(X)[0], jnp.sum(X**2, axis=0))
+
+
+def in_one_pass(problem: Problem) -> Sums:
+    """All at once: beside the Gram matrix, the others cost next to nothing.
 
     The sums are taken about a guess at the means, and then corrected. They lose no digits as long
     as the guess is within about a standard deviation.
     """
+    guessed = problem.spec.intercept and problem.weight is None and len(problem.y) > 4 * _FEW
+    x_mean, y_mean = _means(_some_rows(problem) if guessed else problem)
 
-    def __init__(self, problem: Problem) -> None:
-        n = problem.total
-        guessed = problem.spec.intercept and problem.weight is None and len(problem.y) > 4 * _FEW
-        self.means = x0, y0 = _means(_some_rows(problem) if guessed else problem)
+    def products(rows: Problem) -> tuple[Array, ...]:
+        shifted = rows.weigh(rows.y - y_mean), rows.weigh(rows.X - x_mean)
+        return inner_products(jnp.ones(len(rows.y)), *shifted)
 
-        def products(rows: Problem) -> tuple[Array, ...]:
-            shifted = rows.y - rows.ones * y0, rows.X - rows.ones[:, None] * x0
-            return inner_products(rows.ones, *map(rows.weigh, shifted))
-
-        size = quick_rows(problem.spec.p + 2)
-        _, dy, dx, self.tss, self.cross, self.gram = problem.sum_over_rows(products, size)
-        if guessed:
-            x_miss, y_miss = dx / n, dy / n
-            self.means = x0 + x_miss, y0 + y_miss
-            self.tss -= dy * y_miss
-            self.cross -= dy * x_miss
-            self.gram -= n * jnp.outer(x_miss, x_miss)
-        self.squares = diagonal(self.gram)
+    size = quick_rows(problem.spec.p + 2)
+    _, y_sum, x_sum, tss, cross, gram = problem.sum_over_rows(products, size)
+    if guessed:
+        x_miss, y_miss = x_sum / problem.n, y_sum / problem.n
+        x_mean, y_mean = x_mean + x_miss, y_mean + y_miss
+        tss -= y_sum * y_miss
+        cross -= y_sum * x_miss
+        gram -= problem.n * jnp.outer(x_miss, x_miss)
+    return Sums(x_mean, y_mean, tss, cross, gram, diagonal(gram))
 
 
 def _means(problem: Problem) -> tuple[Array, Array]:
-    if problem.spec.intercept:
-        return problem.mean("X"), problem.mean("y")
-    return jnp.zeros(problem.spec.p), jnp.zeros(())
+    if not problem.spec.intercept:
+        return jnp.zeros(problem.spec.p), jnp.zeros(())
+    # Summing differences from one row keeps the mean of a constant exact.
+    row = 0 if problem.weight is None else jnp.argmax(problem.weight)
+    x_first, y_first = lax.stop_gradient((problem.X[row], problem.y[row]))
+
+    def totals(rows: Problem) -> tuple[Array, Array]:
+        weight = jnp.ones(len(rows.y)) if rows.weight is None else rows.weight
+        return weight @ (rows.X - x_first), weight @ (rows.y - y_first)
+
+    x_total, y_total = problem.sum_over_rows(totals)
+    return x_first + x_total / problem.n, y_first + y_total / problem.n
 
 
 def _some_rows(problem: Problem) -> Problem:
@@ -86,5 +86,5 @@ def _some_rows(problem: Problem) -> Problem:
     """
     rows = len(problem.y)
     at = (np.arange(max(_FEW, rows**0.5)) * 5**0.5 % 1 * rows).astype(int)
-    X, y, ones = lax.stop_gradient((problem.X[at], problem.y[at], problem.ones[at]))
-    return replace(problem, X=X, y=y, n=ones @ ones, ones=ones)
+    X, y = lax.stop_gradient((problem.X[at], problem.y[at]))
+    return replace(problem, X=X, y=y, n=len(at))

@@ -52,7 +52,7 @@ def best_model(design: Design, dgps: list[Any]) -> tuple[Models, int, np.ndarray
 
 
 def _spec(dgp: Any, keep: tuple) -> Spec:
-    sample = jax.eval_shape(lambda: observe(dgp, jax.random.key(0), False).sample)
+    sample = jax.eval_shape(lambda: observe(dgp, jax.random.key(0)).sample)
     return specify(dgp, sample, keep)
 
 

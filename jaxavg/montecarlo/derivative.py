@@ -20,7 +20,7 @@ from jaxavg.backend.guards import forbid, sealed
 from jaxavg.backend.jaxprs import flow
 from jaxavg.backend.linalg import divide, gradient_only
 from jaxavg.dgps.sample import Sample
-from jaxavg.estimators.base import Continuous, Estimator, run
+from jaxavg.estimators.base import Continuous, Estimator, smoothness
 from jaxavg.estimators.ols import OLS
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.problem import Problem
@@ -32,7 +32,6 @@ from jaxavg.montecarlo.replication import (
     draws_compactly,
     has_method,
     loss,
-    needs_rows,
     observe,
     pose,
 )
@@ -86,35 +85,35 @@ class Plan:
         return cls(metric, tuple(as_list(keep)), fingerprint(dgp, metric, *estimators))
 
     def is_continuous(self, estimator: Estimator) -> bool:
-        return min(estimator.smoothness, self.metric.smoothness) > 0
+        return min(smoothness(estimator), self.metric.smoothness) > 0
 
     def is_smooth(self, dgp: Any, estimator: Estimator) -> bool:
-        return _draws_smoothly(dgp) and min(estimator.smoothness, self.metric.smoothness) > 1
+        return _draws_smoothly(dgp) and min(smoothness(estimator), self.metric.smoothness) > 1
 
     def terms(self, dgp: Any, estimators: list[Estimator], key: Array) -> list[Terms]:
         """Each estimator's terms on the sample that `key` draws."""
         has_density, jumping = has_method(dgp, "log_prob"), _draws_jump(dgp, key)
-        draw = partial(observe, dgp, key, needs_rows(dgp, estimators, [self.metric]))
+        draw = partial(observe, dgp, key)
         observed = (
             sealed(draw, _NO_DENSITY, only="jumps") if jumping and not has_density else draw()
         )
-        sample = observed.sample
+        sample = observed.seen_by(self.metric)
         moving = pose(dgp, observed, self.keep)
         fixed = pose(dgp, lax.stop_gradient(observed), self.keep)
 
         def one(estimator: Estimator) -> Terms:
             continuous = self.is_continuous(estimator)
             if continuous and not (jumping and has_density):
-                return Terms(loss(self.metric, run(estimator, moving), sample))
-            estimate = partial(run, estimator, fixed)
+                return Terms(loss(self.metric, moving.fit(estimator), sample))
+            estimate = partial(fixed.fit, estimator)
             fit = estimate() if continuous else sealed(estimate, _IN_ESTIMATOR)
             if not has_density:
                 return Terms(self._loss(fit, forbid(sample, _NO_DENSITY)))
             held = hold(dgp, key, sample, fit, self.metric)
             value, control, gap = self._loss(fit, held), jnp.zeros(()), jnp.zeros(())
-            if self.metric.smoothness and not jumping and _suits_control(fixed):
-                control = loss(self.metric, run(OLS(), fixed), held)
-                gap = loss(self.metric, run(OLS(), moving), sample) - control
+            if self.metric.smoothness and not jumping and _suits_control(fixed.problem):
+                control = loss(self.metric, fixed.fit(OLS()), held)
+                gap = loss(self.metric, moving.fit(OLS()), sample) - control
             L, C = lax.stop_gradient((value, control))
             density = jnp.sum(_log_prob(dgp, held))
             score = gradient_only(jnp.stack([L * density, density, C * density, gap]))
@@ -142,7 +141,7 @@ def _draws_jump(dgp: Any, key: Array) -> bool:
     """Whether the draws jump as a parameter moves, as a binary response does."""
     if _draws_smoothly(dgp) or isinstance(type(dgp).draw, Continuous):
         return False
-    return any(i >= 0 for i in flow(lambda dgp: observe(dgp, key, True).sample, dgp).jumps)
+    return any(i >= 0 for i in flow(lambda dgp: observe(dgp, key).sample, dgp).jumps)
 
 
 def _suits_control(problem: Problem) -> bool:

@@ -35,7 +35,7 @@ def _infer(dgp: Any, key: Array, sample: Sample, fit: Any, metric: Metric) -> Sa
     position: Any = jax.tree.unflatten(structure, range(len(leaves)))
     modelled = flow(dgp.log_prob, sample).reads
     read = modelled | flow(lambda s: metric(fit, s), sample).reads
-    origin = flow(lambda dgp: observe(dgp, key, True).sample, dgp).sources
+    origin = flow(lambda dgp: observe(dgp, key).sample, dgp).sources
 
     def restate(name: str, X: Any) -> Any:
         mean = getattr(sample, name)

@@ -45,7 +45,8 @@ def _true_intercept(sample: Sample) -> Any:
 
 
 def in_sample(fit: Fit, sample: Sample) -> Array:
-    return jnp.sum((fit.fitted - _truth(sample, "mean")) ** 2) / sample.n
+    fitted = FAMILIES[fit.family].mean(sample.X @ fit.coef + sample.ones * fit.intercept)
+    return jnp.sum((fitted - _truth(sample, "mean")) ** 2) / sample.n
 
 
 def coef(fit: Fit, sample: Sample) -> Array:

@@ -1,6 +1,5 @@
 """One replication: draw a sample, fit it and score the fit."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,11 +12,10 @@ from jaxavg.backend.linalg import poison
 from jaxavg.backend.pytrees import is_ours
 from jaxavg.dgps.gaussian import Gaussian, with_rows
 from jaxavg.dgps.sample import Sample
-from jaxavg.estimators.base import Estimator
-from jaxavg.leastsq.factor import Factor
+from jaxavg.estimators.data import Data
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.inputs import as_data, as_vector
-from jaxavg.leastsq.problem import Problem, drawn_factor
+from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.spec import Spec
 from jaxavg.montecarlo.metrics import Metric
 
@@ -26,7 +24,10 @@ MAX_REPS = 2**31  # a replication's index is folded into its key as 32 bits
 
 class Observed(NamedTuple):
     sample: Sample
-    factor: Factor | None  # if it was drawn
+    rotated: Sample | None  # the few rows that it was made from, if any
+
+    def seen_by(self, metric: Metric) -> Sample:
+        return self.rotated if metric.built_in and self.rotated is not None else self.sample
 
 
 def check_run(dgp: Any, reps: Any, chunk: Any) -> None:
@@ -43,12 +44,6 @@ def check_run(dgp: Any, reps: Any, chunk: Any) -> None:
         require_count("chunk", chunk, 1)
 
 
-def needs_rows(dgp: Any, estimators: list[Estimator], metrics: Iterable[Metric]) -> bool:
-    has_means = getattr(dgp, "intercept", 0) is not None
-    by_row = (e.needs_rows or (e.needs_means and not has_means) for e in estimators)
-    return any(by_row) or not all(metric.built_in for metric in metrics)
-
-
 def draws_compactly(dgp: Any) -> bool:
     """Whether `dgp.draw` is a built-in one, and not a user's."""
     return type(dgp).draw is Gaussian.draw
@@ -59,8 +54,8 @@ def has_method(dgp: Any, name: str) -> bool:
     return hasattr(dgp, name) and (draws_compactly(dgp) or not is_ours(getattr(dgp, name)))
 
 
-def observe(dgp: Any, key: Array, rows: bool) -> Observed:
-    """The sample that `dgp.draw(key)` gives, or a rotation of it unless `rows` are needed."""
+def observe(dgp: Any, key: Array) -> Observed:
+    """The sample that `dgp.draw(key)` gives."""
     if not draws_compactly(dgp):
         return Observed(_checked(dgp.draw(key)), None)
     sample = dgp.compact(key)
@@ -69,8 +64,7 @@ def observe(dgp: Any, key: Array, rows: bool) -> Observed:
     constant = sample.intercept is not None
     if specify(dgp, sample, ()).intercept != constant:
         return Observed(with_rows(sample, key), None)
-    factor = drawn_factor(sample.X, sample.y, constant)
-    return Observed(with_rows(sample, key) if rows else sample, factor)
+    return Observed(with_rows(sample, key), sample)
 
 
 def _checked(sample: Any) -> Sample:
@@ -104,12 +98,14 @@ def specify(dgp: Any, sample: Sample, keep: tuple) -> Spec:
     return Spec.build(sample.X.shape[1], intercept, keep, None, getattr(dgp, "family", "gaussian"))
 
 
-def pose(dgp: Any, observed: Observed, keep: tuple) -> Problem:
+def pose(dgp: Any, observed: Observed, keep: tuple) -> Data:
     """What the estimators see. They share it, and so its factor."""
-    sample, factor = observed
+    sample, rotated = observed
     spec = specify(dgp, sample, keep)
-    known = None if spec.reorders else factor
-    return Problem(spec, spec.arrange(sample.X), sample.y, sample.n, sample.ones, known=known)
+    if rotated is None:
+        return Data(Problem.from_rows(spec, sample.X, sample.y), sample=sample)
+    problem = Problem.from_rotation(spec, sample.X, sample.y, rotated.X, rotated.y)
+    return Data(problem, sample=sample)
 
 
 def loss(metric: Metric, fit: Fit, sample: Sample) -> Array:

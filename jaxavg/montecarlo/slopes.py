@@ -41,7 +41,7 @@ def slopes(
     variance = np.maximum(np.einsum("pi,pij,pj->p", delta, cov, delta), 0)
     se = np.sqrt(variance / (reps - 1)) if reps > 1 else np.full_like(value, np.nan)
 
-    read = flow(lambda dgp: observe(dgp, key, False).sample, dgp).reads
+    read = flow(lambda dgp: observe(dgp, key).sample, dgp).reads
     own = len(jax.tree.leaves(dgp))
     names, shown = [], []
     for position, (path, leaf) in enumerate(jax.tree.leaves_with_path((dgp, tuned))):

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxavg.leastsq.status import Status
 
-_STEPS = 200
+_STEPS = 200  # far more than a maximum that exists needs
 
 
 class Proposal(NamedTuple):
@@ -24,9 +24,13 @@ class Proposal(NamedTuple):
     status: Array  # why there is no minimum to go on to, if that is so
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
+@partial(jax.custom_jvp, nondiff_argnums=(0, 4))
 def newton(
-    propose: Callable[[Array, Any], Proposal], start: Array, step: Array, data: Any
+    propose: Callable[[Array, Any], Proposal],
+    start: Array,
+    step: Array,
+    data: Any,
+    steps: int = _STEPS,
 ) -> tuple[Array, Array]:
     """The minimum that `propose(x, data)` leads to, by way of a first `step`, and a status."""
 
@@ -42,7 +46,7 @@ def newton(
 
     def unfinished(state: tuple) -> Array:
         _, last, count = state
-        return ~last.settled & (last.status == 0) & (count < _STEPS) & jnp.isfinite(last.step.sum())
+        return ~last.settled & (last.status == 0) & (count < steps) & jnp.isfinite(last.step.sum())
 
     first = Proposal(0 * start, step, jnp.full((), np.inf, float), jnp.array(False), jnp.int32(0))
     x, last, _ = lax.while_loop(unfinished, advance, (start, first, 0))
@@ -53,8 +57,10 @@ def newton(
 
 
 @newton.defjvp
-def _newton_jvp(propose: Callable, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+def _newton_jvp(
+    propose: Callable, steps: int, primals: tuple, tangents: tuple
+) -> tuple[tuple, tuple]:
     # At the minimum, a Newton step moves with the data exactly as the minimum does.
-    x, status = newton(propose, *primals)
+    x, status = newton(propose, *primals, steps)
     change = jax.jvp(lambda data: propose(x, data).step, primals[2:], tangents[2:])[1]
     return (x, status), (change, np.zeros((), jax.dtypes.float0))

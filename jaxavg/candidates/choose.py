@@ -1,0 +1,66 @@
+"""From the `models` argument to the kind of `Candidates` that fits them."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxavg.backend.in_trace import shared
+from jaxavg.backend.pytrees import is_traced
+from jaxavg.candidates.base import Candidates
+from jaxavg.candidates.likelihood import Likelihood
+from jaxavg.candidates.listed import Listed
+from jaxavg.candidates.models import (
+    LISTED_TERMS,
+    Models,
+    bits,
+    check_limit,
+    columns_of,
+    freeze,
+    model_matrix,
+    respects_margins,
+    terms_of,
+)
+from jaxavg.candidates.nested import Nested
+from jaxavg.candidates.subsets import Subsets
+from jaxavg.leastsq.problem import Problem
+
+
+def candidates_of(problem: Problem, models: Models) -> Candidates:
+    """Fit the candidates that `models` names, in the problem's family."""
+    if is_traced(models):
+        return _computed(problem, jnp.asarray(models))
+    return _named(problem, freeze(models))
+
+
+@shared  # estimators on the same models fit them once
+def _named(problem: Problem, models: Models) -> Candidates:
+    spec, count = problem.spec, len(problem.spec.terms)
+    if spec.family == "gaussian" and models == "all":
+        return Subsets(problem)
+    if spec.family == "gaussian" and models == "nested":
+        problem.factor  # noqa: B018  (data that are too wide are refused before the matrix is made)
+        return Nested(problem, model_matrix(models, spec))
+    check_limit(models, spec, LISTED_TERMS, f"family={spec.family!r}", "'nested' or Stepwise")
+    matrix = model_matrix(models, spec)
+    if models == "all":
+        admissible = respects_margins(lambda terms: bits(np.arange(2**count), terms), spec)
+    else:
+        first = np.unique(np.packbits(matrix, axis=1), axis=0, return_index=True)[1]
+        admissible = np.isin(np.arange(len(matrix)), first)
+    return _listed(problem, matrix, admissible)
+
+
+def _computed(problem: Problem, matrix: Array) -> Candidates:
+    """A traced matrix cannot be refused, so a group enters if any of its columns is flagged."""
+    spec = problem.spec
+    terms = terms_of(matrix, spec)
+    repeats = jnp.any(jnp.tril(jnp.all(terms[:, None] == terms, axis=-1), -1), axis=1)
+    admissible = ~repeats & respects_margins(lambda which: terms[:, which], spec)
+    return _listed(problem, columns_of(terms, spec), admissible)
+
+
+def _listed(problem: Problem, matrix: Any, admissible: Any) -> Candidates:
+    kind = Listed if problem.spec.family == "gaussian" else Likelihood
+    return kind(problem, matrix, admissible)

@@ -1,0 +1,166 @@
+"""`Data`: what an estimator sees."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxavg.backend.linalg import barrier, poison
+from jaxavg.candidates.base import Candidates
+from jaxavg.candidates.choose import candidates_of
+from jaxavg.candidates.likelihood import refuse_least_squares
+from jaxavg.candidates.models import LISTED_TERMS, Models, check_limit
+from jaxavg.estimators.custom import as_estimator, as_fit
+from jaxavg.leastsq.completion import complete, without_stale_intercept
+from jaxavg.leastsq.families import FAMILIES
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.inputs import as_vector
+from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.status import Status, failure, first_failure
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """One data set with the options of the call, as `estimate` gets it.
+
+    Only what is read is computed. In a simulation on Gaussian data, all but the rows (`X`, `y`, and
+    the candidates' `residuals` and `loo`) come from a factor that is drawn at a cost free of n.
+    Columns are in the order given, and W is the diagonal matrix of `weight`.
+
+    Attributes:
+        n, p: the rows of positive weight, and the columns.
+        family, intercept: as the call gave them.
+        keep: (p,) booleans: the columns that must be in every model, and unpenalised.
+        groups: (p,) each column's label, or None. Under `regress` it is the place of its term.
+        sigma2: RSS / (n - k) of the model with every column, and NaN where its rank k is n.
+        tss, gram, cross: y'Wy, X'WX (p, p) and X'Wy (p,), centred if there is an intercept.
+        X, y: (rows, p) and (rows,), not centred and not scaled.
+        weight: (rows,) with a mean of 1 over the n rows that count; all 1 if none were given.
+        key: a random key. Each replication has its own, and `fit` makes one from its `seed`.
+        sample: in a simulation, the `Sample`, with the truth. Otherwise None.
+
+    >>> import jaxavg as ja
+    >>> @ja.estimator
+    ... class Marginal:
+    ...     def estimate(self, data):
+    ...         return data.cross / data.gram.diagonal()
+    >>> ja.fit(Marginal(), [0, 1, 2, 3], [1, 3, 5, 7]).coef.round(6).tolist()
+    [2.0]
+    """
+
+    problem: Problem = field(repr=False)
+    key: Any = None
+    sample: Any = None
+
+    @property
+    def n(self) -> Any:
+        return self.problem.n
+
+    @property
+    def p(self) -> int:
+        return self.problem.spec.p
+
+    @property
+    def family(self) -> str:
+        return self.problem.spec.family
+
+    @property
+    def intercept(self) -> bool:
+        return self.problem.spec.intercept
+
+    @property
+    def keep(self) -> np.ndarray:
+        return np.isin(np.arange(self.p), self.problem.spec.kept)
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        labels = self.problem.spec.labels
+        return None if labels is None else np.array(labels)
+
+    @property
+    def sigma2(self) -> Array:
+        if self.family != "gaussian":
+            refuse_least_squares("sigma2", self.family)
+        return self.problem.sigma2 * poison(self.problem.rank < self.n)
+
+    @property
+    def tss(self) -> Array:
+        return self.problem.tss
+
+    @property
+    def gram(self) -> Array:
+        restore = self.problem.spec.restore
+        return restore(restore(self.problem.gram).T).T
+
+    @property
+    def cross(self) -> Array:
+        return self.problem.spec.restore(self.problem.cross)
+
+    @property
+    def X(self) -> Array:
+        return self.problem.spec.restore(self.problem.X)
+
+    @property
+    def y(self) -> Array:
+        return self.problem.y
+
+    @property
+    def weight(self) -> Array:
+        return jnp.ones(len(self.y)) if self.problem.weight is None else self.problem.weight
+
+    def candidates(self, models: Models, *, limit: int = LISTED_TERMS) -> Candidates:
+        """Fit a set of candidate models, each with the intercept and the kept columns.
+
+        Args:
+            models: "nested", "all", or an (m, p) matrix of zeros and ones. The matrix may be
+                computed from the data: a group then enters if any of its columns is flagged.
+            limit: the most free terms for "all". Past 12, only k, rss, n and sigma2 can be read.
+        """
+        if isinstance(models, str):
+            check_limit(models, self.problem.spec, limit, "this estimator", "'nested' or Lasso")
+        return candidates_of(self.problem, models)
+
+    def fit(self, estimator: Any, weight: Any = None) -> Fit:
+        """Any estimator's fit on these data, with the same options and key.
+
+        Args:
+            weight: (rows,) multiplies the rows' weights, as the counts of a bootstrap do.
+        """
+        if weight is not None:
+            weight = jnp.asarray(as_vector("weight", weight, len(self.y)))
+            return replace(self, problem=self.problem.reweighted(weight)).fit(estimator)
+        estimator = as_estimator(estimator)
+        if self.family not in getattr(estimator, "families", FAMILIES):
+            raise ValueError(
+                f"{type(estimator).__name__} does not fit family={self.family!r}. "
+                "Use OLS, Select, Smoothed, Stepwise or KLMA."
+            )
+        fit = without_stale_intercept(self.problem, as_fit(estimator.estimate(self), self))
+        return complete(self.problem, _spoilt_if_failed(replace(fit, status=self._status(fit))))
+
+    def _status(self, fit: Fit) -> Array:
+        level = 0.0 if fit.intercept is None else fit.intercept
+        return first_failure(
+            failure(~self.problem.finite, Status.NOT_FINITE),
+            fit.status,
+            failure(~jnp.isfinite(jnp.sum(fit.coef) + level), Status.BAD_RESULT),
+            failure((level != 0) & (not self.intercept), Status.BREAKS_INTERCEPT),
+        )
+
+
+def _spoilt_if_failed(fit: Fit) -> Fit:
+    """`fit`, with NaN for its estimates and their derivatives unless its status is OK."""
+    spoil = poison(fit.ok)
+    estimates = {
+        name: getattr(fit, name) for name in ("coef", "intercept", "criterion", "inclusion")
+    }
+    estimates["weights"] = jnp.ones(1) if fit.weights is None else jnp.asarray(fit.weights)
+    estimates = jax.tree.map(lambda value: value * spoil, estimates)
+    models = (fit.coef != 0)[None] if fit.models is None else fit.models
+    path = fit.path and fit.path._replace(coef=fit.path.coef * spoil)
+    return replace(
+        fit, **estimates | {"coef": barrier(estimates["coef"])}, models=models, path=path
+    )
