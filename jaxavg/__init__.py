@@ -30,7 +30,7 @@ from jaxavg.estimators.stepwise import Stepwise
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.status import FitError, Status
 from jaxavg.reports.study import Study
-from jaxavg.solvers.simplex import simplex_qp
+from jaxavg.solvers.simplex_qp import simplex_qp
 lazy from jaxavg._regress import regress
 lazy from jaxavg.reports.regression import Regression
 

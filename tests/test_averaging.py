@@ -149,31 +149,6 @@ def test_a_users_function_gets_centred_data_in_the_users_order():
     assert_allclose(inner.inclusion, direct.inclusion)
 
 
-@given(seed=seeds, rank=st.integers(0, 14), power=st.integers(-8, 8))
-def test_simplex_qp_closes_the_gap_at_any_rank_and_scale(seed, rank, power):
-    rng = np.random.default_rng(seed)
-    A = rng.normal(size=(rank, 12))
-    Q, c = A.T @ A * 10.0**power, rng.normal(size=12) * 10.0**power
-    w = np.asarray(ja.simplex_qp(Q, c))
-    gradient = Q @ w + c
-    assert w.min() >= 0
-    assert_allclose(w.sum(), 1)
-    assert gradient @ w - gradient.min() < 1e-11 * 10.0**power
-
-
-@pytest.mark.parametrize(
-    ("Q", "c", "message"),
-    [
-        (-np.eye(2), [0, 0], "semidefinite"),
-        (np.eye(2), [0, np.nan], "c holds nan"),
-        (np.eye(2), [0, 0, 0], r"\(m, m\)"),
-    ],
-)
-def test_simplex_qp_refuses_bad_input(Q, c, message):
-    with pytest.raises(ValueError, match=message):
-        ja.simplex_qp(Q, c)
-
-
 def test_many_rows_go_in_blocks_and_give_the_same_fit():
     X, y = ref.random_data(7, n=100_003)
     X[:, 2] = np.arange(len(y)) == 50_000

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import isotonic_regression
 
-from jaxavg.solvers.isotonic import _at_once, _by_pairs, isotonic
+from jaxavg.solvers.isotonic import _by_pairs, isotonic
 
 
 def expected(totals, weights):
@@ -15,7 +15,7 @@ def expected(totals, weights):
     return np.r_[fit.x, -np.inf][np.cumsum(used) - used]
 
 
-@pytest.mark.parametrize("form", [isotonic, _at_once, _by_pairs])
+@pytest.mark.parametrize("form", [isotonic, _by_pairs])
 @pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
 def test_matches_scipy_with_ties_and_empty_entries(form, scale):
     rng = np.random.default_rng(0)

@@ -47,7 +47,7 @@ def batch_last(f: Callable, single: Callable) -> Callable:
     An argument that is not batched has length 1 there.
     """
 
-    def on_flat_batch(depth: int, *args: Array) -> Array:
+    def on_flat_batch(depth: int, *args: Array) -> Any:
         if depth == 0:
             return single(*args)
         batch = jnp.broadcast_shapes(*(a.shape[-depth:] for a in args))
@@ -57,17 +57,21 @@ def batch_last(f: Callable, single: Callable) -> Callable:
             a = a if math.prod(a.shape[-depth:]) == 1 else jnp.broadcast_to(a, core + batch)
             return a.reshape(*core, math.prod(a.shape[-depth:]))
 
-        result = f(*map(flat, args))
-        return result.reshape(result.shape[:-1] + batch)
+        def shaped(a: Array) -> Array:
+            core = a.shape[:-1]
+            return jnp.broadcast_to(a, (*core, math.prod(batch))).reshape(core + batch)
 
-    def call(depth: int, *args: Array) -> Array:
+        return jax.tree.map(shaped, f(*map(flat, args)))
+
+    def call(depth: int, *args: Array) -> Any:
         wrapped = custom_vmap(partial(on_flat_batch, depth))
 
         @wrapped.def_vmap
-        def rule(size: int, batched: list[bool], *args: Array) -> tuple[Array, bool]:
+        def rule(size: int, batched: list[bool], *args: Array) -> tuple[Any, Any]:
             pairs = zip(args, batched, strict=True)
             moved = (jnp.moveaxis(a, 0, -1) if b else a[..., None] for a, b in pairs)
-            return jnp.moveaxis(call(depth + 1, *moved), -1, 0), True
+            result = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), call(depth + 1, *moved))
+            return result, jax.tree.map(lambda _: True, result)
 
         return wrapped(*args)
 

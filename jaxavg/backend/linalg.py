@@ -10,7 +10,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxavg.backend.batching import batch_last, looped
 
-_SMALL = 16  # up to this order, a batch is quicker by elimination than by a LAPACK call each
+_UNROLLED = 8  # up to this order, a batch is quicker by elimination than by a LAPACK call each
 
 
 def eps() -> float:
@@ -87,49 +87,58 @@ def _cholesky_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return R, change * (np.tri(len(R)).T - np.eye(len(R)) / 2) @ R
 
 
-def invert_psd(A: Array) -> Array:
-    """The inverse of a positive definite matrix."""
-    inverse = invert_upper(cholesky(A))
-    return inverse @ inverse.T
+def solve_with_pivots(A: Array, b: Array) -> tuple[Array, Array]:
+    """Solve A x = b for a symmetric A (m, m) and b (m, k). Not differentiable.
+
+    Returns x and the (m,) pivots of the elimination. In a Gram matrix, a pivot is the sum of
+    squares that its column keeps after the earlier ones. Unless all are positive, x is of no use.
+    """
+    if 0 < len(A) <= _UNROLLED:
+        return batch_last(_by_elimination, _by_cholesky)(A, b)
+    return looped(_by_cholesky)(A, b)
 
 
-def _solve_one(A: Array, b: Array) -> Array:
-    return cho_solve((lower_factor(A), True), b)
+def _by_cholesky(A: Array, b: Array) -> tuple[Array, Array]:
+    lower = lower_factor(A)
+    return cho_solve((lower, True), b), diagonal(lower) ** 2
 
 
-def _solve_batch(A: Array, b: Array) -> Array:
-    """Gaussian elimination on A (m, m, batch) and b (m, batch)."""
-    m, zeros = len(A), jnp.zeros(max(A.shape[-1], b.shape[-1]))
-
-    def pivot(rest: Array, j: Any) -> tuple[Array, Array, Array]:
-        return rest, rest[j, :m], rest[j] / rest[j, j] * poison(rest[j, j] > 0)
-
-    # The divided row is carried, or XLA would divide again for every entry that it updates.
-    def eliminate(state: tuple, j: Array) -> tuple[tuple, Array]:
-        rest, column, row = state
-        return pivot(rest - column[:, None] * row, jnp.minimum(j + 1, m - 1)), row
-
-    def substitute(rest: Array, given: tuple) -> tuple[Array, Array]:
-        return rest - given[1] * rest[given[0]], rest[given[0]]
-
-    augmented = jnp.concatenate([A + zeros, (b + zeros)[:, None]], axis=1)
-    rows = lax.scan(eliminate, pivot(augmented, 0), jnp.arange(m))[1]
-    return lax.scan(
-        substitute, rows[:, m], (jnp.arange(m), rows[:, :m].swapaxes(0, 1)), reverse=True
-    )[1]
+def _by_elimination(A: Array, b: Array) -> tuple[Array, Array]:
+    """The same for a batch on the last axis, with an array for each entry of A."""
+    m, rows, x = len(A), [list(row) for row in A], list(b)
+    inverse = []
+    for j in range(m):
+        inverse.append(1 / rows[j][j])
+        for i in range(j + 1, m):
+            factor = rows[j][i] * inverse[j]
+            rows[i][i:] = [a - factor * b for a, b in zip(rows[i][i:], rows[j][i:], strict=True)]
+            x[i] -= factor * x[j]
+    for j in reversed(range(m)):
+        x[j] = (x[j] - sum(rows[j][i] * x[i] for i in range(j + 1, m))) * inverse[j]
+    return jnp.stack(x), jnp.stack([rows[j][j] for j in range(m)])
 
 
 @jax.custom_jvp
 def solve_psd(A: Array, b: Array) -> Array:
-    """The solution of A x = b, or NaN if A is not positive definite."""
-    small = b.ndim == 1 and 0 < len(b) <= _SMALL
-    return (batch_last(_solve_batch, _solve_one) if small else looped(_solve_one))(A, b)
+    """The solution of A x = b, for b (m,) or (m, k), or NaN if A is not positive definite."""
+    x, pivots = solve_with_pivots(A, b[:, None] if b.ndim == 1 else b)
+    return x.reshape(b.shape) * poison(jnp.all(pivots > 0))
 
 
 @solve_psd.defjvp
 def _solve_psd_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     x = solve_psd(*primals)
     return x, invert_psd(primals[0]) @ (tangents[1] - tangents[0] @ x)
+
+
+def invert_psd(A: Array) -> Array:
+    """The inverse of a positive definite matrix."""
+    return solve_psd(A, jnp.eye(len(A)))
+
+
+def largest(values: Array, count: int) -> Array:
+    """The places of the `count` largest `values` to single precision, with ties in order."""
+    return lax.top_k(values.astype(np.float32), count)[1]  # in float64, XLA would sort them all
 
 
 def restrict(A: Array, inside: Array, ridge: Any = 0.0) -> Array:

@@ -18,8 +18,8 @@ from jaxavg.leastsq.criteria import tie_tolerance
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.status import Status, failure
-from jaxavg.solvers.column_generation import ENTERING, Columns, at_optimum, generate, quadratic
-from jaxavg.solvers.simplex import solve_simplex
+from jaxavg.solvers.column_generation import ENTERING, Columns, generate, quadratic
+from jaxavg.solvers.simplex import at_optimum, solve_simplex
 
 SOLVERS = ("auto", "jaxopt")
 MALLOWS_TERMS = 22  # in "all": each doubles the memory, and these take a gigabyte

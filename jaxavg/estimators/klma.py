@@ -18,9 +18,10 @@ from jaxavg.estimators.mma import MMA
 from jaxavg.leastsq.families import Family
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.status import unless_nonnegative
-from jaxavg.solvers.column_generation import ENTERING, Columns, at_optimum, generate, quadratic
+from jaxavg.solvers.column_generation import ENTERING, Columns, generate, quadratic
 from jaxavg.solvers.glm import newton_settles
 from jaxavg.solvers.newton import Proposal, newton
+from jaxavg.solvers.simplex import at_optimum
 
 
 @estimator

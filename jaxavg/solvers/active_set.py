@@ -15,7 +15,7 @@ from jax import Array, lax
 from jaxavg.backend.batching import when
 from jaxavg.backend.linalg import eps
 from jaxavg.leastsq.criteria import tie_tolerance
-from jaxavg.solvers.backend import load_jaxopt
+from jaxavg.solvers.iteration import load_jaxopt
 from jaxavg.solvers.optimality import Penalty, tolerance
 from jaxavg.solvers.supports import damping, leading, solve_on
 from jaxavg.solvers.swept import Swept, sweep_to

@@ -17,7 +17,7 @@ from jaxavg.backend.batching import when
 from jaxavg.backend.products import inner_products
 from jaxavg.leastsq.criteria import tie_tolerance
 from jaxavg.leastsq.status import Status, failure, first_failure
-from jaxavg.solvers.simplex import gap_tolerance, polish, solve_simplex
+from jaxavg.solvers.simplex import approach, finish, rounding
 
 ENTERING = 8  # columns admitted in a round
 _BUCKETS = 64  # runs of neighbouring columns, which are alike: a round admits one from each at most
@@ -86,7 +86,7 @@ def generate(
         fresh = columns.take(index)
         gaps = mean @ (mean[:, None] - fresh) + level - costs[index] / 2
         size = jnp.abs(mean) @ (jnp.abs(fresh) + (jnp.abs(old.residuals) @ w)[:, None])
-        usable &= first | (gaps > gap_tolerance(size + jnp.abs(level) + jnp.abs(costs[index])))
+        usable &= first | (gaps > rounding(size + jnp.abs(level) + jnp.abs(costs[index])))
 
         seats = (_ordinal(~held)[:, None] == _ordinal(usable)) & ~held[:, None] & usable
         seated = jnp.any(seats, axis=1)
@@ -94,8 +94,7 @@ def generate(
         residuals = jnp.where(seated, fresh @ (seats.T * 1.0), old.residuals)
         inside = held | seated
         Q, c = quadratic(residuals, costs[index], inside)
-        start = when(first, lambda: solve_simplex(Q, c, inside)[0], w)
-        w, certified = polish(Q, c, inside, start)
+        w, certified = finish(Q, c, inside, approach(Q, c, inside, "auto", w))
         status = first_failure(
             failure(jnp.any(usable) & jnp.all(held), Status.OVERFLOW),
             failure(~certified, Status.NOT_CONVERGED),
@@ -115,18 +114,6 @@ def generate(
     )
     status = first_failure(last.status, failure(~last.done, Status.NOT_CONVERGED))
     return last.chosen, last.weights, last.residuals @ last.weights, status
-
-
-@jax.custom_jvp
-def at_optimum(Q: Array, c: Array, weights: Array) -> Array:
-    """The optimal `weights`, with the derivative that they have in Q and c."""
-    return weights
-
-
-@at_optimum.defjvp
-def _at_optimum_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    Q, c, w = primals
-    return jax.jvp(lambda Q, c: polish(Q, c, w > 0, w)[0], (Q, c), tangents[:2])
 
 
 def _ordinal(flags: Array) -> Array:

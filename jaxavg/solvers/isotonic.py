@@ -19,8 +19,7 @@ def isotonic(totals: Array, weights: Array) -> Array:
     the steepest chord that leaves each point. An entry of weight 0 takes the next one's value,
     or -inf if there is none.
     """
-    on_cpu = jax.default_backend() == "cpu"
-    return (batch_last(_by_steps, _at_once) if on_cpu else _by_pairs)(totals, weights)
+    return batch_last(_by_steps, _by_pairs)(totals, weights)
 
 
 def _tails(a: Array) -> Array:
@@ -37,13 +36,8 @@ def _spans(tails: Array) -> Array:
     return tails[:-1, None] - tails[1:]
 
 
-def _at_once(totals: Array, weights: Array) -> Array:
-    steepest = jnp.max(_chord(_spans(_tails(totals)), _spans(_tails(weights))), axis=1)
-    return jnp.min(jnp.where(np.tri(len(totals), dtype=bool), steepest, np.inf), axis=1)
-
-
 def _by_pairs(totals: Array, weights: Array) -> Array:
-    """The same for a GPU, where XLA can take minutes to compile a large batch of those maxima."""
+    """Compare every chord at once, by cross-multiplying. A plain maximum can stall the compiler."""
 
     def steeper(a: tuple, b: tuple) -> tuple:
         return jax.tree.map(partial(lax.select, a[0] * b[1] > b[0] * a[1]), a, b)

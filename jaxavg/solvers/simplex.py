@@ -1,188 +1,213 @@
 """Convex quadratic programs on the simplex: minimise w'Qw / 2 + c'w over w >= 0, sum(w) = 1.
 
-jaxopt's projected gradient finds the support, or nearly. Active-set steps then solve exactly on
-it and repair it until the optimality gap closes. Derivatives are those of the exact solve.
+1. jaxopt's accelerated projected gradient iterates towards the minimum.
+2. An exact solve on the support of its weights follows.
+3. Active-set steps drop or add a model at a time, if that support was wrong.
+4. The certificate decides: no model's gradient may lie below the weighted mean of them all.
+
+Derivatives are those of the exact solve.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.backend.linalg import cholesky, eps, invert_psd, poison, restrict, solve_psd, tiny
-from jaxavg.backend.options import full_precision
-from jaxavg.backend.pytrees import is_traced
-from jaxavg.leastsq.inputs import as_real, check_finite
-from jaxavg.leastsq.status import FitError, Status
-from jaxavg.solvers.backend import load_jaxopt
+from jaxavg.backend.linalg import diagonal, eps, invert_psd, restrict, tiny
 from jaxavg.solvers.isotonic import isotonic
+from jaxavg.solvers.iteration import Stopping, iterate, load_jaxopt, stopping
+from jaxavg.solvers.supports import damping, solve_on_support, step_limit
+
+# By then jaxopt has the support of nested models, and of most others. A batch waits for its slowest
+# member, and a study of listed models that waits for every support takes 1.7 times as long.
+_ITERATIONS = 64
 
 
-def simplex_qp(Q: Any, c: Any) -> Array:
-    """The w (m,) on the simplex that minimises w'Qw / 2 + c'w, certified and differentiable.
+def solve_simplex(
+    Q: Array, c: Array, allowed: Array, nested: bool = False, solver: str = "auto"
+) -> tuple[Array, Array]:
+    """The optimal weights, and whether they are certified.
 
-    Q (m, m) must be positive semidefinite, and may be singular. Bad input raises a ValueError, or
-    gives NaN under jit, vmap or grad.
-
-    >>> simplex_qp([[2.0, 0.0], [0.0, 6.0]], [0.0, 0.0]).round(6).tolist()
-    [0.75, 0.25]
-    """
-    Q, c = as_real("Q", Q), as_real("c", c)
-    if c.ndim != 1 or len(c) == 0 or Q.shape != (len(c), len(c)):
-        raise ValueError(f"Q must be (m, m) and c (m,), but they are {Q.shape} and {c.shape}.")
-    w, convex = _checked(Q, c)
-    if not is_traced(w) and np.isnan(w).any():
-        check_finite(Q=Q, c=c)
-        raise FitError(
-            Status.NOT_CONVERGED.message if convex else "Q must be positive semidefinite."
-        )
-    return w
-
-
-@jax.jit
-@full_precision()
-def _checked(Q: Array, c: Array) -> tuple[Array, Array]:
-    Q = (Q + Q.T) / 2
-    slack = jnp.diag(eps() ** 0.5 * jnp.abs(jnp.diagonal(Q)) + tiny())
-    convex = jnp.all(jnp.isfinite(cholesky(lax.stop_gradient(Q + slack))))
-    w, certified = solve_simplex(Q, c, jnp.ones(len(c), bool))
-    return w * poison(certified & convex), convex
-
-
-def solve_simplex(Q: Array, c: Array, allowed: Array, nested: bool = False) -> tuple[Array, Array]:
-    """The weights, which are 0 where not `allowed`, and whether they are certified.
-
-    Q and c must be finite even where not allowed. Set `nested` if consecutive weights belong to
-    nested models.
+    Args:
+        Q, c: (m, m) and (m,), finite even where not allowed. Q is convex on the simplex.
+        allowed: (m,) the models that may have weight.
+        nested: whether each model holds the one before it, which jaxopt can make use of.
+        solver: "jaxopt" runs the first stage to convergence.
     """
     if len(c) == 1:
         return jnp.ones(1), allowed[0]
-    guess = _cumulative_start if nested else _plain_start
-    start = guess(lax.stop_gradient(Q), lax.stop_gradient(c), allowed)
-    return polish(Q, c, allowed, start)
+    fixed = lax.stop_gradient((Q, c))
+    start = (approach_nested if nested else approach)(*fixed, allowed, solver)
+    w, certified = finish(*fixed, allowed, start)
+    return at_optimum(Q, c, w), certified
 
 
-def project_simplex(x: Array) -> Array:
-    """The nearest point of the simplex. Comparing all pairs beats sorting at these sizes."""
-    above = x[:, None] >= x
-    level = (jnp.sum(above * x[:, None], axis=0) - 1) / jnp.sum(above, axis=0)
-    return jnp.maximum(x - jnp.max(level), 0)
+def approach(Q: Array, c: Array, allowed: Array, solver: str, start: Array | None = None) -> Array:
+    """jaxopt's weights, from `start` or else from the best single model.
 
-
-def _descend(H: Array, b: Array, project: Callable, start: Array, steps: int) -> Array:
-    """Accelerated projected gradient on x'Hx / 2 + b'x, scaled so that the step is 1."""
-    bound = jnp.max(jnp.sum(jnp.abs(H), axis=0)) + eps() * jnp.max(jnp.abs(b)) + tiny()
-    H, b = H / bound, b / bound
-
-    def objective(x: Array) -> tuple[Array, Array]:
-        slope = H @ x + b
-        return x @ (slope + b) / 2, slope
-
-    solver = load_jaxopt().ProjectedGradient(
-        objective,
-        lambda x, _: project(x),
-        value_and_grad=True,
-        stepsize=1.0,
-        maxiter=steps,
-        tol=2e-3,
-        implicit_diff=False,
-        unroll=False,
-    )
-    return solver.run(start).params
-
-
-def _plain_start(Q: Array, c: Array, allowed: Array) -> Array:
-    best = jnp.argmin(jnp.where(allowed, jnp.diagonal(Q) / 2 + c, np.inf))
-    H, slope = _about(Q, best) * allowed * allowed[:, None], Q[best] + c
-    vertex = (np.arange(len(c)) == best) * 1.0
+    That model takes what the others leave, so the unknowns are x >= 0 with sum(x) <= 1.
+    """
+    best = jnp.argmin(jnp.where(allowed, diagonal(Q) / 2 + c, np.inf))
+    is_best = np.arange(len(c)) == best
+    free, gradient = allowed & ~is_best, Q[best] + c
+    H, b = hessian_about(Q, best) * (free[:, None] & free), (gradient - gradient[best]) * free
+    metric = _metric(diagonal(H), b)
 
     def project(x: Array) -> Array:
-        return project_simplex(jnp.where(allowed, x, jnp.min(x) - 2))
+        # Each entry falls by level / metric. Comparing all pairs is quicker than sorting.
+        height, give = x * metric, free / metric
+        above = height >= height[:, None]
+        levels = (jnp.sum(above * x, axis=1) - 1) / (jnp.sum(above * give, axis=1) + tiny())
+        return jnp.maximum(x - jnp.max(levels, initial=0) * give, 0)
 
-    return _descend(H, (slope - slope[best]) * allowed, project, vertex, steps=10)
-
-
-def _cumulative_start(Q: Array, c: Array, allowed: Array) -> Array:
-    """In g, the weight on each model and all larger ones, the Hessian is nearly diagonal."""
-    H, b = jnp.diff(jnp.diff(Q, axis=0), axis=1), jnp.diff(Q[0] + c)
-    weights = jnp.maximum(jnp.diagonal(H), 1e4 * eps() * jnp.max(jnp.diagonal(H)) + tiny())
-    scale = jnp.sqrt(weights)
-
-    def project(x: Array) -> Array:
-        return scale * jnp.clip(isotonic(x * scale, weights), 0, 1)
-
-    x = _descend(H / scale / scale[:, None], b / scale, project, project(-b / scale), steps=8)
-    w = -jnp.diff(x / scale, prepend=1, append=0)
-    return jnp.where(w > 8 * eps(), w, 0)
+    x = jnp.zeros_like(b) if start is None else start * free
+    x = _descend(H, b, metric, project, x, stopping(solver, 1, max(_ITERATIONS, len(c) // 2)))
+    return x + is_best * (1 - jnp.sum(x))
 
 
-def _about(Q: Array, pivot: Array) -> Array:
-    """The Hessian in the other weights, when the weight `pivot` takes up their changes."""
+def approach_nested(Q: Array, c: Array, allowed: Array, solver: str) -> Array:
+    """jaxopt's weights for nested models.
+
+    The unknowns are g, the total weight of each model after the first and of all larger ones. They
+    fall from 1 to 0, and their Hessian is nearly diagonal.
+    """
+    free = allowed[1:]
+    H, b = hessian_of_totals(Q) * (free[:, None] & free), jnp.diff(Q[0] + c) * free
+    metric = _metric(diagonal(H), b)
+
+    def project(g: Array) -> Array:
+        return jnp.clip(isotonic(g * metric * free, metric * free), 0, 1)
+
+    g = _descend(H, b, metric, project, jnp.zeros_like(b), stopping(solver, 1, _ITERATIONS))
+    return -jnp.diff(g, prepend=1, append=0)
+
+
+def hessian_about(Q: Array, pivot: Array) -> Array:
+    """(m, m) the Hessian in the other weights, when the weight `pivot` takes up their changes."""
     return Q - Q[pivot] - Q[pivot][:, None] + Q[pivot, pivot]
 
 
-def _newton(Q: Array, c: Array, w: Array, support: Array, solve: Callable) -> Callable:
-    """The map from a gradient to the step that cancels it on `support` and keeps the sum.
-
-    The step is damped at the level of rounding. That leaves the solution as it is, and turns a
-    flat direction of a singular Q into a long step, which ends at the simplex's edge.
-    """
-    pivot = jnp.argmax(w)
-    is_pivot = np.arange(len(w)) == pivot
-    free = support & ~is_pivot
-    size = jnp.diagonal(Q) + Q[pivot, pivot] + eps() * jnp.abs(c - c[pivot])
-    H = restrict(_about(Q, pivot), free, 8 * len(w) ** 0.5 * eps() * size + tiny())
-
-    def step(gradient: Array) -> Array:
-        move = -solve(H, (gradient - gradient[pivot]) * free)
-        return move - is_pivot * jnp.sum(move)
-
-    return step
+def hessian_of_totals(Q: Array) -> Array:
+    """(m - 1, m - 1) the Hessian in the total weights of the models from the second on."""
+    return jnp.diff(jnp.diff(Q, axis=0), axis=1)
 
 
-def gap_tolerance(size: Any) -> Any:
-    """How far rounding can move a gradient entry whose terms add up to `size`."""
-    return 128 * eps() * size
+def _metric(curvature: Array, b: Array) -> Array:
+    """The Hessian's diagonal, with a floor where it is rounding error or far below the slope."""
+    return jnp.abs(curvature) + eps() ** 0.75 * jnp.max(curvature) + eps() ** 0.5 * abs(b) + tiny()
+
+
+def _descend(
+    H: Array,
+    b: Array,
+    metric: Array,
+    project: Callable[[Array], Array],
+    start: Array,
+    stop: Stopping,
+) -> Array:
+    """Minimise x'Hx / 2 + b'x over a set, on which `project` projects in the diagonal `metric`."""
+    # In that metric, this bounds the Hessian's eigenvalues, and so gives a safe step.
+    root = lax.rsqrt(metric)
+    steps = 1 / (metric * jnp.max(root * (jnp.abs(H) @ root), initial=1))
+
+    def objective(x: Array) -> tuple[Array, Array]:
+        gradient = H @ x + b
+        return x @ (gradient + b) / 2, steps * gradient
+
+    solver = load_jaxopt().ProjectedGradient(
+        objective, lambda x, _: project(x), value_and_grad=True, stepsize=1.0, jit=False
+    )
+
+    def update(x: Array, old: Any) -> tuple[Array, Any]:
+        # Drop momentum that points uphill (O'Donoghue and Candes 2015), or convergence is slow.
+        new, state = solver.update(x, old)
+        uphill = jnp.sum(metric * (old.velocity - new) * (new - x)) > 0
+        return new, state._replace(t=jnp.where(uphill, 1, state.t))
+
+    return iterate(update, start, solver.init_state(start), stop)
+
+
+class _Iterate(NamedTuple):
+    w: Array
+    support: Array
+    certified: Array
+    steps: Array
+
+
+def finish(Q: Array, c: Array, allowed: Array, start: Array) -> tuple[Array, Array]:
+    """Solve on the support of `start`, and repair it. Returns w, and whether it is certified."""
+    models = np.arange(len(c))
+
+    def step(old: _Iterate) -> _Iterate:
+        # Go to the minimum on the support, or as far as the first weight that reaches 0.
+        face = _Face.through(Q, c, old.w, old.support)
+        side = face.side(Q @ old.w + c)[:, None]
+        move = face.move(solve_on_support(face.H, face.ridge, face.free, side)[0][:, 0])
+        reach = jnp.where(move < 0, old.w / -move, np.inf)
+        length = jnp.min(reach, initial=1)
+        support = old.support & (reach > length)
+        w = jnp.maximum(old.w + length * move, 0) * support
+        w /= jnp.sum(w)
+
+        # How far each gradient lies below the mean one, in units of its rounding error.
+        gradient, size = Q @ w + c, jnp.abs(Q) @ w + jnp.abs(c)
+        gaps = allowed * (gradient @ w - gradient) / rounding(size + size @ w)
+        solved, worst = jnp.all(jnp.abs(gaps) * support <= 1), jnp.max(gaps)
+        enters = models == jnp.argmax(gaps > jnp.maximum(worst - 1, 1))  # the first in a tie
+        support |= enters & solved & (worst > 1)
+        return _Iterate(w, support, solved & (worst <= 1), old.steps + 1)
+
+    def unfinished(state: _Iterate) -> Array:
+        return ~state.certified & (state.steps < step_limit(len(c))) & jnp.isfinite(state.w.sum())
+
+    start = jnp.where(allowed & (start > eps() ** 0.5), start, 0)
+    start = jnp.where(jnp.sum(start) > 0, start / jnp.sum(start), models == jnp.argmax(allowed))
+    end = lax.while_loop(unfinished, step, _Iterate(start, start > 0, jnp.bool(0), jnp.int32(0)))
+    return end.w, end.certified
+
+
+def rounding(size: Array) -> Array:
+    """How far rounding can move an entry of Q or of the gradient, whose terms add up to `size`."""
+    return 128 * eps() * size + tiny()
+
+
+class _Face(NamedTuple):
+    """Newton's equations on a face of the simplex. The heaviest model keeps the sum at 1."""
+
+    pivot: Array
+    free: Array  # (m,) the other models of the face
+    H: Array
+    ridge: Array
+
+    @classmethod
+    def through(cls, Q: Array, c: Array, w: Array, support: Array) -> _Face:
+        pivot = jnp.argmax(w)
+        terms = abs(diagonal(Q)) + abs(Q[pivot]) + abs(Q[pivot, pivot]) + eps() * abs(c - c[pivot])
+        free = support & (np.arange(len(w)) != pivot)
+        return cls(pivot, free, hessian_about(Q, pivot), 2 * damping(len(w)) * terms + tiny())
+
+    def side(self, gradient: Array) -> Array:
+        return (gradient[self.pivot] - gradient) * self.free
+
+    def move(self, solution: Array) -> Array:
+        return solution - (np.arange(len(solution)) == self.pivot) * jnp.sum(solution)
 
 
 @jax.custom_jvp
-def polish(Q: Array, c: Array, allowed: Array, start: Array) -> tuple[Array, Array]:
-    """Active-set steps from the weights `start` to the optimum, and whether it was certified."""
-
-    def step(state: tuple) -> tuple:
-        w, support, _, count = state
-        move = _newton(Q, c, w, support, solve_psd)(Q @ w + c)
-        reach = jnp.where(move < 0, w / -move, np.inf)
-        length = jnp.minimum(jnp.min(reach), 1)
-        support &= reach > length
-        w = jnp.maximum(w + length * move, 0) * support
-        w /= jnp.sum(w)
-
-        gradient, size = Q @ w + c, jnp.abs(Q) @ w + jnp.abs(c)
-        gaps = (gradient @ w - gradient) / (gap_tolerance(size + size @ w) + tiny())
-        gaps = jnp.where(allowed, gaps, 0)
-        solved = jnp.all(jnp.abs(gaps) * support <= 1)
-        worst = jnp.max(gaps)
-        enters = solved & (worst > 1) & (np.arange(len(w)) == jnp.argmax(gaps))
-        return w, support | enters, solved & (worst <= 1), count + 1
-
-    def unfinished(state: tuple) -> Array:
-        w, _, certified, count = state
-        return ~certified & (count < 10 * len(c) + 50) & jnp.isfinite(jnp.sum(w))
-
-    start = jnp.where(allowed & (start > 0), start, 0)
-    start = jnp.where(jnp.sum(start) > 0, start, np.arange(len(c)) == jnp.argmax(allowed))
-    state = (start / jnp.sum(start), start > 0, jnp.array(False), 0)
-    w, _, certified, _ = lax.while_loop(unfinished, step, state)
-    return w, certified
+def at_optimum(Q: Array, c: Array, w: Array) -> Array:
+    """The optimal weights `w`, with the derivative that keeps them optimal on their support."""
+    return w
 
 
-@polish.defjvp
-def _polish_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    (Q, c, _, _), (dQ, dc, _, _) = primals, tangents
-    w, certified = polish(*primals)
-    step = _newton(Q, c, w, w > 0, lambda H, b: invert_psd(H) @ b)
-    return (w, certified), (step(dQ @ w + dc), np.zeros((), jax.dtypes.float0))
+@at_optimum.defjvp
+def _at_optimum_jvp(
+    primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
+) -> tuple[Array, Array]:
+    (Q, c, _), (dQ, dc, _) = primals, tangents
+    w = at_optimum(*primals)
+    face = _Face.through(Q, c, w, w > 0)
+    inverse = invert_psd(restrict(face.H, face.free, face.ridge))
+    return w, face.move(inverse @ face.side(dQ @ w + dc))

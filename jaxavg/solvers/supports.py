@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from jaxavg.backend.batching import looped
-from jaxavg.backend.linalg import eps, lower_factor, restrict, solve_psd
+from jaxavg.backend.linalg import eps, largest, lower_factor, restrict, solve_psd, solve_with_pivots
 
 _SMALL = 8  # up to this width, unrolled elimination beats LAPACK and compiles soon enough
 LARGE = 64  # past this width, it pays to gather the support, and to sweep
@@ -111,3 +111,45 @@ def solve_each(G: Array, ridge: Array, support: Array, sides: Array) -> Array:
 
     grid_first = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), (ridge, support, sides))
     return jnp.moveaxis(lax.map(lambda each: solve(*each), grid_first), 0, -1)
+
+
+type Places = Array | slice
+
+
+def on_support[T](f: Callable[[Places], T], support: Array) -> T:
+    """f(places), where `places` indexes a short run of columns that holds the (p,) `support`.
+
+    Shapes are fixed, so the run has the least of a few widths, and other columns fill it up. The
+    shape of f's result must not depend on the width.
+    """
+    if len(support) <= GATHERED:
+        return f(slice(None))
+    widths = np.ceil(len(support) * np.array(_WIDTHS)).astype(int)
+    branches = [partial(lambda width: f(largest(support, width)), width) for width in widths]
+    return lax.switch(jnp.sum(jnp.sum(support) > widths), [*branches, lambda: f(slice(None))])
+
+
+def solve_on_support(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Array, Array]:
+    """Solve (G + diag(ridge)) x = side on `support`, for each column of `sides` (p, k).
+
+    Returns x, which is 0 off the support, and the (p,) pivots, which are 1 there.
+    """
+
+    def run(G: Array, ridge: Array, support: Array, sides: Array) -> tuple[Array, Array]:
+        def solve(at: Places) -> tuple[Array, Array]:
+            H = restrict(G[at][:, at], support[at], ridge[at])
+            x, pivots = solve_with_pivots(H, (sides * support[:, None])[at])
+            return jnp.zeros_like(sides).at[at].set(x), jnp.ones(len(G)).at[at].set(pivots)
+
+        return on_support(solve, support)
+
+    return (looped(run) if len(G) > GATHERED else run)(G, ridge, support, sides)
+
+
+GATHERED = 128
+_WIDTHS = (0.15, 0.35, 0.6)
+
+
+def step_limit(unknowns: int) -> int:
+    """Active-set steps after which a solver gives up. A sound problem takes a few per unknown."""
+    return 10 * unknowns + 50
