@@ -1,18 +1,16 @@
 """`regress`: a dataframe in, a labelled report out."""
 
-from dataclasses import replace
+import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from formulaic.utils.context import capture_context
+from numpy.typing import ArrayLike
 
 from jaxavg._fit import fit_arrays
-from jaxavg.candidates.models import names_terms
-from jaxavg.estimators.base import Estimator
 from jaxavg.estimators.custom import as_estimator
-from jaxavg.estimators.lasso import Lasso
-from jaxavg.estimators.penalised import Penalised
-from jaxavg.frames.design import Design, Rows
+from jaxavg.frames.encoding import Encoding
 from jaxavg.frames.table import Table
 from jaxavg.leastsq.spec import Spec
 from jaxavg.reports.regression import Regression
@@ -23,54 +21,84 @@ def regress(
     formula: str,
     data: Any,
     *,
-    keep: Any = (),
-    sample_weight: Any = None,
+    keep: str | Iterable[str] = (),
+    sample_weight: str | ArrayLike | None = None,
     family: str = "gaussian",
     seed: int = 0,
 ) -> Regression:
     """Fit `estimator` to a formula on a pandas or polars dataframe.
 
     Terms stay in the order written. A term's columns enter and leave together, except in `Lasso`
-    and `LQA`. A row in which anything is missing is dropped from every model.
+    and `LQA`, and an interaction is a candidate only beside the terms that it contains (Nelder
+    1977, "A reformulation of linear models"). A row in which anything is missing is dropped from
+    every model.
 
     Args:
-        estimator: as in `fit`. Its `models` may also be a list of lists of term names.
+        estimator: as in `fit`. Its `models` may also be lists of term names, or a matrix with a
+            column per term. What it has for each row, such as `folds`, goes by the rows of `data`.
         formula: such as "log(wage) ~ educ + C(region) + educ:female". "y ~ ." takes every other
             column, and "0 +" drops the intercept. It is run as Python, with your functions.
-        keep: names of terms that are in every model and never penalised.
+        data: a pandas or polars DataFrame, or a dict of columns.
+        keep: names of terms that are in every model and never penalised. Keeping an interaction
+            keeps its margins.
         sample_weight: a column's name, or a weight per row.
         family: "gaussian", "binomial" or "poisson".
+        seed: for an estimator that draws random numbers from `data.key`.
 
-    >>> import jaxavg as ja, pandas as pd
-    >>> data = pd.DataFrame({"x": [0, 1, 2, 3], "y": [1, 3, 5, 7]})
+    Raises:
+        ValueError: on a formula or data that cannot be what was meant, or a failed solve.
+
+    >>> import jaxavg as ja
+    >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
     >>> ja.regress(ja.OLS(), "y ~ x", data).coef.round(6).to_dict()
-    {'Intercept': 1.0, 'x': 2.0}
+    {'Intercept': 1.4, 'x': 1.8}
     """
-    rule = as_estimator(estimator)
+    as_estimator(estimator)  # a mistake in the order of the arguments is named first
     if not isinstance(formula, str):
         raise ValueError(
             f"formula must be text such as 'y ~ x', but is a {type(formula).__name__}. "
             "Call regress(estimator, formula, data)."
         )
-    design, rows = Design.learn(formula, Table(data), sample_weight, capture_context(1) or {})
-    kept = np.flatnonzero(design.columns(design.formula.find("keep", keep)))
-    groups = None if isinstance(rule, Penalised) else design.term_of
-    spec = Spec.build(len(design.names), design.formula.intercept, kept, groups, family)
-    resolved = _resolve(rule, design, rows)
-    fit = fit_arrays(resolved, spec, rows.X, rows.y, rows.weight, design.names, seed)
-    return Regression(rule, formula, fit, spec, design, rows)
+    encoding, rows = Encoding.learn(formula, Table(data), sample_weight, capture_context(1) or {})
+    terms = encoding.formula
+    kept = terms.find("keep", keep)
+    spec = Spec.of_formula(
+        encoding.term_of, terms.labels, encoding.margins, kept, terms.intercept, family
+    )
+    resolved = as_estimator(_resolve(estimator, encoding, rows.used))
+    fit = fit_arrays(resolved, spec, rows.X, rows.y, rows.weight, encoding.names, seed)
+    return Regression(estimator, formula, fit, spec, encoding, rows)
 
 
-def _resolve(estimator: Any, design: Design, rows: Rows) -> Estimator:
-    """Restate for the columns and rows of X what the user gave by term, or by row of the data."""
-    if isinstance(estimator, Lasso) and np.shape(estimator.folds) == rows.used.shape:
-        return replace(estimator, folds=np.asarray(estimator.folds)[rows.used])
-    if isinstance(getattr(estimator, "models", ""), str):
-        return estimator
-    models, terms = estimator.models, len(design.formula.terms)
-    if names_terms(models):
-        matrix = [design.columns(design.formula.find("models", model)) for model in models]
-        return replace(estimator, models=np.array(matrix))
-    if len(models[0]) == terms != len(design.names):
-        return replace(estimator, models=np.array(models)[:, design.term_of])
-    return estimator
+def _resolve(value: Any, encoding: Encoding, used: np.ndarray) -> Any:
+    """An estimator, with what it or any estimator in it has by term or by row restated for X."""
+    if type(value) in (list, tuple, dict):
+        entries = value if isinstance(value, dict) else dict(enumerate(value))
+        new = {key: _resolve(entry, encoding, used) for key, entry in entries.items()}
+        if all(new[key] is entry for key, entry in entries.items()):
+            return value
+        return new if isinstance(value, dict) else type(value)(new.values())
+    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+        return value
+    changes = {}
+    for field in (field for field in dataclasses.fields(value) if field.init):
+        given = getattr(value, field.name)
+        if field.name == "models" and (matrix := _by_column(given, encoding)) is not None:
+            changes[field.name] = tuple(map(tuple, matrix.astype(int).tolist()))
+        elif field.metadata.get("per") == "row" and np.shape(given)[:1] == used.shape:
+            changes[field.name] = np.asarray(given)[used]
+        elif (resolved := _resolve(given, encoding, used)) is not given:
+            changes[field.name] = resolved
+    return dataclasses.replace(value, **changes) if changes else value
+
+
+def _by_column(models: Any, encoding: Encoding) -> np.ndarray | None:
+    """(m, p) the columns of each model, if `models` gives their terms."""
+    if isinstance(models, list | tuple) and all(isinstance(row, list | tuple) for row in models):
+        if all(isinstance(name, str) for row in models for name in row):
+            terms = [list(encoding.formula.find("models", row)) for row in models]
+            return np.array([np.isin(encoding.term_of, row) for row in terms])
+    elif not hasattr(models, "shape"):
+        return None
+    by_term = np.shape(models)[1:] == (len(encoding.formula.terms),) != (len(encoding.names),)
+    return np.asarray(models)[:, encoding.term_of] if by_term else None

@@ -158,6 +158,7 @@ def test_bad_arguments(data, options, message):
         mma(FORMULA, data).confint(**options)
 
 
+@pytest.mark.slow
 def test_coverage():
     """The slopes are 0, 1, 2 and 4 standard errors (about 0.17) from zero in turn.
 

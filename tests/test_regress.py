@@ -1,14 +1,18 @@
 """The dataframe front end: formulas, missing rows, misread frames, reports and plots."""
 
+import copy
 import io
 import pickle
 import subprocess
 import sys
 from decimal import Decimal
+from functools import partial
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -16,9 +20,12 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxavg as ja
+from jaxavg.backend.pytrees import per_row
+from jaxavg.reports.naming import describe
 
 N = 80
 FORMULA = "y ~ a + g + b"  # four columns. Most tests share this shape, and so one compilation.
+DECIMAL = pd.ArrowDtype(pa.decimal128(30, 20))
 
 
 @pytest.fixture
@@ -87,8 +94,8 @@ def test_models_by_term_name_and_kept_terms(data):
 
 
 def test_term_names_ignore_spacing_and_order(data):
-    result = ols("y ~ a + I(a ** 2) + a:b + b", data, keep=["I(a**2)", "b : a", "Intercept"])
-    assert result.spec.kept == (1, 2)
+    result = ols("y ~ a + I(a ** 2) + a:b + log(b)", data, keep=["I(a**2)", "b : a", "Intercept"])
+    assert result.spec.kept == (0, 1, 2)  # an interaction keeps its margin
 
 
 @pytest.mark.parametrize("estimator", [ja.Lasso(0.1), ja.LQA(0.1)])
@@ -200,6 +207,10 @@ def test_folds_follow_the_rows_that_are_dropped(data):
         lambda d: d.astype(object),
         lambda d: d.assign(b=d.b.map(Decimal)),
         lambda d: d.astype({"g": pd.CategoricalDtype(["north", "unused", "south", "west"])}),
+        lambda d: d.assign(b=d.b.map(lambda x: Decimal(x) if x > 3 else x)),
+        lambda d: d.astype({"b": "double[pyarrow]"}).astype({"b": DECIMAL}),
+        lambda d: d.assign(g=pd.arrays.ArrowExtensionArray(pa.array(d.g).dictionary_encode())),
+        lambda d: pl.from_pandas(d).cast({"a": pl.Decimal(30, 20), "y": pl.Decimal(30, 20)}),
         lambda d: d.to_dict("list"),
         lambda d: pl.from_pandas(d),
         lambda d: pl.from_pandas(d).cast({"g": pl.Categorical}),
@@ -316,7 +327,6 @@ def test_errors_name_the_cause(data, formula, options, message):
         (lambda d: d.assign(a=np.inf), "'a' is infinite"),
         (lambda d: d.assign(a=pd.Timestamp("2020")), "'a' holds datetime"),
         (lambda d: d.set_axis(["a", "g", "a", "y"], axis=1), "several columns named 'a'"),
-        (lambda d: d.set_axis([0, 1, 2, "y"], axis=1), "column '1'"),
         (lambda d: d[:0], "no rows"),
         (lambda d: "wages.csv", "must be a pandas or polars DataFrame"),
     ],
@@ -346,9 +356,32 @@ def test_result_outlives_its_frame_and_pickles(data):
     result = ols("y ~ center(a) + C(g) + np.log(b)", data)
     original, expected = data.copy(), smf.ols("y ~ a + g + np.log(b)", data).fit()
     data.loc[:, "y"] = 0.0
-    copy = pickle.loads(pickle.dumps(result))
-    assert_allclose(copy.predict(original), expected.fittedvalues)
-    assert_allclose(copy.residuals, expected.resid)
+    loaded = pickle.loads(pickle.dumps(result))
+    assert_allclose(loaded.predict(original), expected.fittedvalues)
+    assert_allclose(loaded.residuals, expected.resid)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_a_copy_holds_only_the_formulas_columns(data, frame, duplicate):
+    import numpy
+
+    secret = np.float64(0.123456789)
+    data = data.assign(ward=[f"ward {i % 8}" for i in range(N)], income=secret)
+    formula = (
+        "y ~ I(a - data.a.mean()) + pd.cut(b, [0, 2, 4, 9]) + I(b.map(lambda x: numpy.log(x)))"
+    )
+    result = ja.regress(ja.OLS(), formula, frame(data))
+    intervals, other = result.confint(cluster="ward"), duplicate(result)
+    stored = pickle.dumps(vars(other))
+    assert b"ward" not in stored and secret.tobytes() not in stored and numpy
+    assert_allclose(other.predict(data.assign(a=0)), result.predict(data.assign(a=0)))
+    assert_allclose(other.confint(cluster=data.ward), intervals)
+    assert other.summary() == result.summary()
+    with pytest.raises(ValueError, match=r"copied result.*cluster=data\['ward'\]"):
+        other.confint(cluster="ward")
 
 
 def texts(figure):
@@ -376,6 +409,97 @@ def test_summary(data):
     assert list(result.tidy()) == ["estimate", "inclusion", "lower", "upper"]
     with pytest.raises(ValueError, match="no path"):
         result.plot("path")
+
+
+def test_summary_names_aliased_columns(data):
+    result = ols(FORMULA, data.assign(b=3.0 * (data.g == "west")), keep="b")
+    assert "aliased (a combination of other columns, to rounding): g[T.west]." in result.summary()
+    assert result.inclusion.tolist() == [1, 1, 1, 0, 1]
+    assert result.models().loc[0, "terms"] == ["a", "g", "b"]
+    assert [bar.get_width() for bar in result.plot("inclusion").axes[0].patches] == [1, 1, 1]
+    assert "aliased" not in ols(FORMULA, data).summary()
+    assert "No column for one:" in ols(f"{FORMULA} + one", data.assign(one="level")).summary()
+
+
+def test_summary_says_which_r_squared_it_shows(data):
+    weights = np.linspace(1, 3, N)
+    reference = smf.wls("y ~ 0 + a + b", data, weights=weights).fit()
+    centred = 1 - reference.ssr / reference.centered_tss
+    expected = f"; uncentred R-squared {reference.rsquared:.3f}; centred R-squared {centred:.3f}"
+    assert expected in ols("y ~ 0 + a + b", data, sample_weight=weights).summary()
+    expected = f"rows; centred R-squared {smf.ols(FORMULA, data).fit().rsquared:.3f}"
+    assert expected in ols(FORMULA, data).summary()
+
+
+def test_summary_names_the_separated_models_that_have_weight(data):
+    data["y"] = (data.y > 1.5) & (data.g != "west")
+    with pytest.warns(UserWarning, match="separation"):
+        result = ja.regress(ja.Select([["a"], ["g"], ["a", "g"]]), FORMULA, data, family="binomial")
+    assert "by Firth's method: a + g (1.000)." in " ".join(result.summary().split())
+
+
+@ja.estimator
+class Equal:
+    """Equal weights, on the rows that are not held out."""
+
+    models: tuple
+    held_out: np.ndarray | None = per_row(default=None)
+    power: float = 1.0
+
+    def estimate(self, data):
+        if self.held_out is not None:
+            return data.fit(Equal(self.models), weight=1 - self.held_out)
+        candidates = data.candidates(self.models)
+        return candidates.average(candidates.valid / candidates.valid.sum())
+
+
+@ja.estimator
+class Mean:
+    parts: tuple
+
+    def estimate(self, data):
+        return sum(data.fit(part).coef for part in self.parts) / len(self.parts)
+
+
+def test_a_users_estimator_takes_terms_and_rows_as_ours_do(data):
+    holed, held_out = pd.concat([data[:1].assign(a=np.nan), data]), np.arange(N + 1) % 4 == 1
+    estimator = Mean((Equal([["a"], ["g", "a"]], held_out), Equal(np.array([[0, 1, 1]]))))
+    result = ja.regress(estimator, FORMULA, holed)
+    fits = [("a", data[~held_out[1:]]), ("a + g", data[~held_out[1:]]), ("g + b", data)]
+    slopes = pd.DataFrame([smf.ols(f"y ~ {right}", rows).fit().params for right, rows in fits])
+    assert_allclose(result.coef[1:], ([0.25, 0.25, 0.5] @ slopes.fillna(0))[result.coef.index[1:]])
+    assert result.estimator is estimator
+    assert "Mean([Equal(2 models, held_out=81 values), Equal(1 model)])" in result.summary()
+
+
+def first_two(X, y):
+    return jnp.zeros(X.shape[1]).at[:2].set(jnp.linalg.lstsq(X[:, :2], y)[0])
+
+
+def test_a_function_that_splits_a_term_is_reported_by_column(data):
+    result = ja.regress(first_two, FORMULA, data)
+    assert result.models().loc[0, "terms"] == ["a", "g[T.south]"]
+    assert result.summary().startswith("first_two\n")
+
+
+@pytest.mark.parametrize(
+    ("estimator", "expected"),
+    [
+        (ja.Select("all"), "Select('all', criterion='aic')"),
+        (ja.Lasso([0.1, 1], folds=5), "Lasso(lam=2 values, folds=5)"),
+        (ja.MMA("nested", penalty=jnp.asarray(3.0)), "MMA('nested', penalty=3)"),
+        (
+            ja.Averaged("all", penalty=ja.continuous(first_two)),
+            "Averaged('all', penalty=first_two)",
+        ),
+        (Equal("nested", power=2), "Equal('nested', power=2)"),
+        (Mean(ja.OLS()), "Mean(OLS())"),
+        (Mean({"a": 1, "b": [1, 2]}), "Mean(2 values)"),
+        (ja.continuous(partial(first_two)), "first_two"),
+    ],
+)
+def test_estimators_are_described_by_their_call(estimator, expected):
+    assert describe(estimator) == expected
 
 
 def test_import_loads_no_front_end_library():

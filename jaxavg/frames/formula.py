@@ -1,33 +1,102 @@
-"""Parse a formula into its response and its terms, in the order written."""
+"""Parse a formula into its response and its terms, in the order written.
+
+As in R, a *term* such as `log(a):g` is a product of *variables*, and a *factor* is a categorical
+variable. Formulaic reads the grammar. The terms are multiplied out here, so that their number is
+bounded and a column named `log(a)` is not taken for the logarithm.
+"""
 
 import ast
-from collections.abc import Iterator, Sequence
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.parser.algos import tokenize
-from formulaic.parser.types import Factor, Term, Token
-from formulaic.utils.code import sanitize_variable_names
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import ASTNode, Token
 
-from jaxavg.frames.misread import UNNAMED, explain_absence
+from jaxavg.frames.expressions import columns_in, mark_columns
+from jaxavg.frames.misread import UNNAMED, explain_absence, quoted
 
 INTERCEPT = "Intercept"
+MAX_INTERACTIONS = 5_000  # every pair of 100 columns
+_MAX_PRODUCTS = 20 * MAX_INTERACTIONS  # of two sums of terms, before repeats are dropped
+_TOO_MANY = (
+    f"The formula expands to more than the limit of {MAX_INTERACTIONS:,} interactions. "
+    "Use a lower power or fewer terms, or build the columns yourself and use `fit`."
+)
+
+# A name between backticks, a string, or a word.
+_PIECE = re.compile(r"""`[^`]+`|(?i:[rfb]*)("|')(?:\\.|(?!\1)[^\\])*\1|\w+""")
+_STAND_IN = re.compile(r"_quoted_(\d+)_")
+
+
+class Variable(NamedTuple):
+    """A column, or a Python expression in columns."""
+
+    label: str
+    code: str  # Python, with each column written as Q('name'): one spelling for each meaning
+    columns: tuple[str, ...]
+
+    @classmethod
+    def of_column(cls, name: str) -> Variable:
+        return cls(name, f"Q({name!r})", (name,))
+
+    @property
+    def is_column(self) -> bool:
+        return self.code == f"Q({self.label!r})"
+
+
+type Term = tuple[Variable, ...]  # the intercept is the empty one
+type _Terms = dict[frozenset[str], Term]  # an ordered set, in which a:b is b:a
+type _Node = ASTNode | Token
 
 
 @dataclass(frozen=True)
-class Parsed:
-    response: Factor
+class Formula:
+    response: Variable
     intercept: bool
     terms: tuple[Term, ...]  # without the intercept
-    factors: tuple[Factor, ...]  # those of the terms, less numbers that scale a term
     labels: tuple[str, ...]  # of the terms
 
-    def find(self, argument: str, names: Any) -> set[int]:
-        """The places of the terms that `names` lists, however their factors are spaced."""
+    @classmethod
+    def parse(cls, text: str, columns: Sequence[str], weights: str | None = None) -> Formula:
+        """`.` stands for the `columns` that neither the response nor the `weights` use."""
+        parser = _Parser(text, columns)
+        sides = parser.tree.args if _symbol(parser.tree) == "~" else []
+        left = list(parser.terms(sides[0]).values()) if len(sides) == 2 else []
+        if [len(term) for term in left] != [1]:
+            raise ValueError(
+                f"The formula {text!r} needs one response, as in 'y ~ x' or 'I(a - b) ~ x'."
+            )
+        response = left[0][0]
+        parser.dot = [name for name in columns if name not in (weights, *response.columns)]
+        right = parser.terms(sides[1])
+        terms = tuple(term for term in right.values() if term)
+        formula = cls(response, len(terms) < len(right), terms, tuple(map(_label, terms)))
+        _check_count(terms)
+        for variable in formula.variables:
+            if UNNAMED.fullmatch(variable.label) and quoted(variable.label) not in text:
+                raise ValueError(
+                    f"'.' takes in {variable.label!r}, a column with no header, such as a saved "
+                    "index. Drop or rename it, or read the file with index_col=."
+                )
+        return formula
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Those of the terms."""
+        return list(dict.fromkeys(variable for term in self.terms for variable in term))
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of the data that it reads, the response's first."""
+        return list(dict.fromkeys(c for v in (self.response, *self.variables) for c in v.columns))
+
+    def find(self, argument: str, names: str | Iterable[str]) -> set[int]:
+        """The places of the terms that `names` lists, however they are spaced and ordered."""
         places = set()
         for name in names if np.iterable(names) and not isinstance(names, str) else [names]:
             if not isinstance(name, str):
@@ -39,104 +108,158 @@ class Parsed:
         return places
 
     def _spelt(self, argument: str, name: str) -> list[int]:
+        keys = list(_set_of(self.terms))
         try:
-            return [self.terms.index(term) for term in Formula(name) if term.degree]
-        except FormulaicError, SyntaxError, ValueError, AttributeError:
+            parser = _Parser(name, self.columns)
+            return [keys.index(key) for key in parser.terms(parser.tree) if key]
+        except ValueError:
             raise ValueError(
                 f"{argument} names {name!r}, which is not a term of the formula. "
                 f"Choose from {', '.join(map(repr, self.labels))}."
             ) from None
 
 
-class Names(NamedTuple):
-    """What an expression refers to."""
+class _Parser:
+    """The syntax tree of a formula, and the terms that each of its nodes stands for."""
 
-    values: tuple[str, ...]
-    functions: tuple[str, ...]
-    attributes: tuple[str, ...]
-
-
-@lru_cache(maxsize=256)
-def parse(formula: str, columns: tuple[str, ...], weights: str | None) -> Parsed:
-    """`.` stands for the `columns` that neither the response nor the `weights` use."""
-    response = _sides(formula, columns)[0]
-    used = {weights, *names_in(response).values}
-    right = _sides(formula, [name for name in columns if name not in used])[1]
-    tokens = list(tokenize(formula))
-    written = [token.token for token in tokens if token.kind is Token.Kind.NAME]
-    for name in written:  # subtracting a misspelt column would otherwise do nothing
-        if name not in columns and name != ".":
-            raise ValueError(explain_absence(name, columns))
-    if ("1" in columns and any(t.token == "." for t in tokens)) or "1" in written:
-        raise ValueError(
-            "A formula takes the column '1' for the intercept. Rename it, or use data.add_prefix."
-        )
-    terms = tuple(term for term in right if term.degree)
-    factors = tuple(dict.fromkeys(f for term in terms for f in term.factors if not is_literal(f)))
-    for factor in factors:
-        if UNNAMED.fullmatch(factor.expr) and factor.expr not in written:
+    def __init__(self, text: str, columns: Sequence[str]) -> None:
+        self.text, self.columns = text, columns
+        self.dot: Sequence[str] = ()
+        self._hidden: list[str] = []
+        self._variables: dict[str, Variable] = {}
+        try:
+            self.tree: _Node = DefaultFormulaParser().get_ast(_PIECE.sub(self._hide, text))
+        except (FormulaicError, SyntaxError) as error:
             raise ValueError(
-                f"'.' takes in {factor.expr!r}, a column with no header, such as a saved index. "
-                "Drop or rename it, or read the file with index_col=."
+                f"Cannot parse the formula {text!r}: {self._reveal(str(error).splitlines()[0])} "
+                "Put a name with spaces or symbols between backticks."
+            ) from None
+
+    def terms(self, node: _Node) -> _Terms:
+        steps = []
+        while _symbol(node) in ("+", "-") and len(node.args) == 2:  # too many to recurse
+            steps.append((_symbol(node), node.args[1]))
+            node = node.args[0]
+        terms = self._of_token(node) if isinstance(node, Token) else self._of_operator(node)
+        for symbol, operand in reversed(steps):
+            for key, term in self.terms(operand).items():
+                if symbol == "+":
+                    terms.setdefault(key, term)
+                else:
+                    terms.pop(key, None)
+        return terms
+
+    def _of_operator(self, node: ASTNode) -> _Terms:
+        symbol = _symbol(node)
+        if symbol == ".":
+            return _set_of((self._known(Variable.of_column(name)),) for name in self.dot)
+        if symbol in ("|", "~"):
+            raise ValueError(
+                f"The formula {self.text!r} has parts divided by {symbol!r}. For fixed effects, "
+                "add C(name) as a term and pass it in keep."
             )
-    labels = tuple(":".join(factor.expr for factor in term.factors) for term in terms)
-    return Parsed(response, len(terms) < len(right), terms, factors, labels)
+        if symbol in ("+", "-"):
+            return self.terms(node.args[0]) if symbol == "+" else {}
+        if symbol in ("**", "^"):
+            return _power(self.terms(node.args[0]), self._reveal(_text(node.args[1])))
+        left, right = map(self.terms, node.args[:: -1 if symbol == "in" else 1])
+        if symbol in ("/", "in"):
+            parents = tuple(dict.fromkeys(v for term in left.values() for v in term))
+            return _set_of([*left.values(), *_products(_set_of([parents]), right).values()])
+        if len(left) == 1 and left.keys() == right.keys():
+            _power(left, "2")  # x:x is a mistyped square
+        products = _products(left, right)
+        if symbol == ":":
+            return products
+        return _set_of([*left.values(), *right.values(), *products.values()])
+
+    def _of_token(self, token: Token) -> _Terms:
+        label = self._reveal(token.token)
+        if token.kind is Token.Kind.VALUE:
+            if label == "1":
+                return _set_of([()])
+            raise ValueError(
+                f"The formula {self.text!r} has the number {label} for a term. Put arithmetic in "
+                "I(), as in I(2 * x) or I(2**x), and a column's name between backticks."
+            )
+        if token.kind is Token.Kind.NAME:
+            if (name := label.strip("`")) not in self.columns:
+                raise ValueError(explain_absence(name, self.columns))
+            return _set_of([(self._known(Variable.of_column(name)),)])
+        code = re.sub(_STAND_IN, lambda match: _as_python(self._hidden[int(match[1])]), token.token)
+        tree = mark_columns(ast.parse(code, mode="eval").body, self.columns)
+        return _set_of([(self._known(Variable(label, ast.unparse(tree), columns_in(tree))),)])
+
+    def _known(self, variable: Variable) -> Variable:
+        """The variable as it was first spelt."""
+        return self._variables.setdefault(variable.code, variable)
+
+    def _hide(self, match: re.Match[str]) -> str:
+        """A plain word in place of what formulaic or Python would alter, such as `T+` or x²."""
+        piece = match[0]
+        if match[1]:
+            piece = ast.unparse(ast.parse(piece, mode="eval"))
+        elif piece[0] != "`" and unicodedata.is_normalized("NFKC", piece):
+            return piece
+        self._hidden.append(piece)
+        return f"_quoted_{len(self._hidden) - 1}_"
+
+    def _reveal(self, text: str) -> str:
+        return _STAND_IN.sub(lambda match: self._hidden[int(match[1])], text)
 
 
-def _sides(formula: str, columns: Sequence[str]) -> tuple[Factor, SimpleFormula]:
-    try:
-        context = {"__formulaic_variables_available__": columns}
-        parsed = Formula(formula, _ordering="none", _context=context)
-    except (FormulaicError, SyntaxError) as error:
+def _as_python(piece: str) -> str:
+    return piece if piece[-1] in "'\"" else Variable.of_column(piece.strip("`")).code
+
+
+def _symbol(node: _Node) -> str | None:
+    return node.operator.symbol if isinstance(node, ASTNode) else None
+
+
+def _text(node: _Node) -> str:
+    """A number as it was written, sign included."""
+    if isinstance(node, Token):
+        return node.token
+    symbol, operands = node.operator.symbol, list(map(_text, node.args))
+    return symbol + operands[0] if len(operands) == 1 else f"({symbol.join(operands)})"
+
+
+def _label(term: Term) -> str:
+    return ":".join(variable.label for variable in term)
+
+
+def _set_of(terms: Iterable[Term]) -> _Terms:
+    found: _Terms = {}
+    for term in terms:
+        found.setdefault(frozenset(variable.code for variable in term), term)
+    return found
+
+
+def _products(left: _Terms, right: _Terms) -> _Terms:
+    if len(left) * len(right) > _MAX_PRODUCTS:
+        raise ValueError(_TOO_MANY)
+    products = _set_of(tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values())
+    _check_count(products.values())
+    return products
+
+
+def _power(base: _Terms, exponent: str) -> _Terms:
+    """The products of up to `exponent` of the terms, those of fewer first."""
+    if len(base) < 2 or not exponent.isdecimal():
+        names = [quoted(v.label) if v.is_column else v.label for t in base.values() for v in t]
+        example = names[0] if len(names) == 1 else "x"
         raise ValueError(
-            f"Cannot parse the formula {formula!r}: {str(error).splitlines()[0]} "
-            "Put a name with spaces or symbols between backticks."
-        ) from None
-    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-    if not isinstance(left, SimpleFormula) or [term.degree for term in left] != [1]:
-        raise ValueError(
-            f"The formula {formula!r} needs one response, as in 'y ~ x' or 'I(a - b) ~ x'."
+            "In a formula a term times itself is that term, and (a + b)**2 is a + b + a:b. "
+            f"For a power, write I({example}**{exponent})."
         )
-    if not isinstance(right, SimpleFormula):
-        raise ValueError(
-            f"The formula {formula!r} has parts divided by '|'. For fixed effects, add C(name) "
-            "as a term and pass it in keep."
-        )
-    if len(left[0].factors) > 1:
-        raise ValueError(f"To scale the response in {formula!r}, use I(), as in 'I(2 * y) ~ x'.")
-    return left[0].factors[0], right
+    terms, newest = dict(base), base
+    for _ in range(1, min(int(exponent), len(base))):
+        newest = {key: term for key, term in _products(newest, base).items() if key not in terms}
+        terms |= newest
+        _check_count(terms.values())
+    return terms
 
 
-def is_literal(factor: Factor) -> bool:
-    return factor.eval_method is Factor.EvalMethod.LITERAL
-
-
-def is_column(factor: Factor) -> bool:
-    return factor.eval_method is Factor.EvalMethod.LOOKUP
-
-
-def names_in(factor: Factor) -> Names:
-    """Formulaic's own list is empty for `center(x)`, and cuts `a.b` at the dot."""
-    return Names((factor.expr,), (), ()) if is_column(factor) else _names_in(factor.expr)
-
-
-@lru_cache(maxsize=1024)
-def _names_in(expression: str) -> Names:
-    aliases: dict[str, str] = {}
-    nodes = list(ast.walk(ast.parse(sanitize_variable_names(expression, {}, aliases))))
-    calls = {node.func: node for node in nodes if isinstance(node, ast.Call)}
-    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    local |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-
-    def values() -> Iterator[str]:
-        for node in nodes:
-            if isinstance(node, ast.Name) and node not in calls and node.id not in local:
-                yield aliases.get(node.id, node.id)
-            elif isinstance(node, ast.Name) and node.id == "Q":
-                yield from (str(a.value) for a in calls[node].args if isinstance(a, ast.Constant))
-
-    return Names(
-        tuple(dict.fromkeys(values())),
-        tuple(node.id for node in calls if isinstance(node, ast.Name)),
-        tuple(node.attr for node in nodes if isinstance(node, ast.Attribute)),
-    )
+def _check_count(terms: Iterable[Term]) -> None:
+    if sum(len(term) > 1 for term in terms) > MAX_INTERACTIONS:
+        raise ValueError(_TOO_MANY)

@@ -1,15 +1,17 @@
 """A pandas or polars dataframe, read a column at a time and by position."""
 
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxavg.frames.misread import explain_absence, is_total, refuse_text
+from jaxavg.frames.misread import explain_absence, listing, refuse_text
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
+_Number = Real | Decimal | np.bool_
 
 
 class Table:
@@ -21,7 +23,7 @@ class Table:
         elif isinstance(data, Mapping):
             data = pd.DataFrame(data if any(map(np.ndim, data.values())) else [data])
         if isinstance(data, pd.DataFrame):
-            # Intervals read the frame later, when the caller may have sorted it in place.
+            # Reports read the frame later, when the caller may have sorted it in place.
             self.data, self.index = data.copy(deep=False), data.index
         elif hasattr(data, "get_column"):
             self.data, self.index = data.clone(), pd.RangeIndex(len(data))
@@ -46,7 +48,12 @@ class Table:
         if len(self._labels) < len(self.names) and self.names.count(name) > 1:
             raise ValueError(f"The data have several columns named {name!r}: rename or drop some.")
         column = self.data[self._labels[name]]
-        return _typed(column if isinstance(column, pd.Series) else _from_polars(column))
+        return typed(column if isinstance(column, pd.Series) else _from_polars(column))
+
+    def row(self, place: int) -> Iterable[Any]:
+        return (
+            self.data.iloc[place] if isinstance(self.data, pd.DataFrame) else self.data.row(place)
+        )
 
     def vector(self, name: str, values: Any) -> pd.Series:
         """`values`, which the message calls `name`, as a column with a value for each row."""
@@ -56,62 +63,72 @@ class Table:
                 "it needs one value per row."
             )
         if not isinstance(values, pd.Series):
-            known = isinstance(values, pd.Categorical | list | np.ma.MaskedArray)
+            known = isinstance(values, pd.api.extensions.ExtensionArray | list | np.ma.MaskedArray)
             values = pd.Series(values if known else np.asarray(values))
         elif not values.index.equals(self.index) and self.index.isin(values.index).all():
             raise ValueError(
                 f"{name} has the data's index in another order. Match rows by label with "
                 ".reindex(data.index), or by position with .to_numpy()."
             )
-        return _typed(values)
+        return typed(values)
 
     def argument(self, name: str, value: Any) -> pd.Series:
         """An argument that is a column's name, or a value for each row."""
         return self[value] if isinstance(value, str) else self.vector(name, value)
 
-    def check_layout(self, names: Iterable[str], used: np.ndarray) -> None:
-        """Look for the two misreadings that leave every column numeric."""
-        totals = []
-        for name in names if used[-1] else ():
-            if is_real(column := self[name]):
-                if not is_total(numbers(name, column)):
-                    break
-                totals.append(name)
-            if len(totals) == 2:
-                raise ValueError(
-                    f"The last row holds the totals of {totals[0]!r} and {totals[1]!r}. "
-                    "Drop it, with data[:-1]."
-                )
-        numbered = self.index.name is not None or self.index.equals(pd.RangeIndex(len(self)))
-        if not numbered and self.data.iloc[:, -1].isna().all():
-            warnings.warn(
-                f"The last column, {self.names[-1]!r}, is empty. If the file's rows end with a "
-                "separator, pandas has shifted every column: read it with index_col=False.",
-                stacklevel=4,
-            )
+    def only(self, names: Iterable[str]) -> Table:
+        """A table that holds on to no other column."""
+        return Table(pd.DataFrame({n: self[n].array for n in names}, self.index, copy=False))
+
+    def stacked(self, below: Table, names: Sequence[str]) -> Table:
+        """These columns, with the rows of another table after this one's."""
+        return Table(pd.concat([self.only(names).data, below.only(names).data]))
+
+    def locate(self, other: Table, names: Sequence[str]) -> np.ndarray | None:
+        """The places of `other`'s rows, if all are here, with the same labels and these values."""
+        if self.index.equals(other.index):
+            places = np.arange(len(self))
+        elif self.index.is_unique and other.index.isin(self.index).all():
+            places = self.index.get_indexer(other.index)
+        else:
+            return None
+        for name in names:
+            ours, theirs = (pd.Index(widened(c)) for c in (self[name].iloc[places], other[name]))
+            if not ours.equals(theirs):
+                return None
+        return places if names else None
 
 
 def _from_polars(column: Any) -> pd.Series:
     """Through NumPy, because `to_pandas` needs pyarrow."""
-    series = pd.Series(column.to_numpy(), copy=False)
     kind = type(column.dtype).__name__
+    series = pd.Series((column.cast(float) if kind == "Decimal" else column).to_numpy(), copy=False)
     if kind == "Enum":
         return series.astype(pd.CategoricalDtype(column.dtype.categories.to_list()))
     return series.astype("category") if kind == "Categorical" else series
 
 
-def _typed(column: pd.Series) -> pd.Series:
-    """Give a numeric type to numbers and truth values that are held as Python objects."""
+def typed(column: pd.Series) -> pd.Series:
+    """Give a numeric type to decimals, and to numbers and truth values held as Python objects."""
+    if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind == "O":
+        is_dictionary = hasattr(column.dtype.pyarrow_dtype, "index_type")
+        column = column.astype(object).astype("category" if is_dictionary else object)
     if column.dtype != object:
         return column
     held = pd.api.types.infer_dtype(column.dropna())
-    if held in _NUMBERS:
+    is_mixed = held in ("mixed", "mixed-integer")
+    if held in _NUMBERS or (is_mixed and all(isinstance(x, _Number) for x in column.dropna())):
         return pd.Series(column.to_numpy(float, na_value=np.nan), column.index)
     return column.astype("boolean") if held == "boolean" else column
 
 
 def is_real(column: pd.Series) -> bool:
     return column.dtype.kind in "biuf"
+
+
+def is_text(value: object) -> bool:
+    """Whether it is a column of text that nobody declared a factor."""
+    return isinstance(value, pd.Series) and pd.api.types.is_string_dtype(value.dtype)
 
 
 def numbers(name: str, column: pd.Series) -> np.ndarray:
@@ -131,3 +148,17 @@ def widened(column: pd.Series) -> pd.Series:
     floats = column.to_numpy(float, na_value=np.nan)
     identifiers = column.dtype.kind != "f" and np.any(np.abs(floats) >= 2**53)
     return column if identifiers else pd.Series(floats, column.index, name=column.name)
+
+
+def on_levels(name: str, column: pd.Series, levels: Sequence[Any]) -> pd.Categorical:
+    """A factor with these levels, among which every value must be."""
+    found = pd.Categorical(column).remove_unused_categories()
+    places = {level: i for i, level in enumerate(levels)}
+    for level in (seen := found.categories.tolist()):
+        if level not in places:
+            raise ValueError(
+                f"{name} holds the level {level!r}, but the fit's levels are "
+                f"{listing(map(repr, levels))}. Recode or drop those rows."
+            )
+    codes = np.array([*(places[level] for level in seen), -1])[found.codes]
+    return pd.Categorical.from_codes(codes, pd.Index(levels, tupleize_cols=False))

@@ -20,6 +20,7 @@ from jaxavg.backend.linalg import eps
 from jaxavg.backend.options import full_precision
 from jaxavg.estimators.ols import OLS
 from jaxavg.leastsq.factor import rank_tolerance
+from jaxavg.leastsq.leverage import least_slack
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.spec import Spec
 from jaxavg.leastsq.status import FitError
@@ -67,18 +68,19 @@ class FullModel:
     def fit(
         cls, X: np.ndarray, y: np.ndarray, weight: Any, intercept: bool, family: str
     ) -> FullModel:
+        n = len(y) if weight is None else np.count_nonzero(weight)
+        if X.shape[1] + intercept >= n:
+            raise NoInterval(
+                f"the full model has {X.shape[1] + intercept} coefficients and only {n} rows"
+            )
         if family != "gaussian":
             y, weight = _linearise(Spec.build(X.shape[1], intercept, family=family), X, y, weight)
         parts = jax.device_get(_factor(Spec.build(X.shape[1], intercept), X, y, weight))
         x_mean, y_mean, factor = jax.tree.map(
             lambda a: a if a.dtype == bool else a.astype(float), parts
         )
-        weight = np.ones(len(y)) if weight is None else weight
-        n, total = np.count_nonzero(weight), weight.sum()
-        if factor.active.sum() + intercept >= n:
-            raise NoInterval(
-                f"the full model has {X.shape[1] + intercept} coefficients and only {n} rows"
-            )
+        weight = np.ones(len(y)) if weight is None else weight * (n / weight.sum())  # as factored
+        total = weight.sum()
         aliased = _aliased(factor, x_mean, total)[1 - intercept :]
         inverse = factor.inverse[:, factor.active]
         return cls(X, y, weight, total, intercept, x_mean, y_mean, inverse, factor.coef, aliased)
@@ -103,7 +105,7 @@ class FullModel:
         def spread(matrix: np.ndarray) -> np.ndarray:
             return np.maximum(np.sum(to_coef @ matrix * to_coef, axis=1), 0)
 
-        fragile = spread(lost) > _least_slack() * np.sum(to_coef**2, axis=1)
+        fragile = spread(lost) > least_slack() * np.sum(to_coef**2, axis=1)
         return Errors(coef, np.sqrt(spread(meat)), df, self.aliased, fragile & ~self.aliased)
 
     def _coefficients(self) -> tuple[np.ndarray, np.ndarray]:
@@ -139,14 +141,9 @@ class FullModel:
                 score += basis.mT @ residuals
             leverage, vectors = np.linalg.eigh(gram)
             directions, effects = vectors.mT, vectors.mT @ score
-        alone = 1 - leverage < _least_slack()
+        alone = 1 - leverage < least_slack()
         steps = effects[..., 0] / np.where(alone, np.inf, 1 - leverage)
         return np.einsum("gm,gmk->gk", steps, directions), directions[alone]
-
-
-def _least_slack() -> float:
-    """How close to 1 a leverage must be to count as 1."""
-    return max(1e-9, 1000 * eps())
 
 
 @partial(jax.jit, static_argnums=0)

@@ -1,42 +1,65 @@
 """What `regress` returns."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+lazy from matplotlib.figure import Figure
 
 from jaxavg.backend.arguments import require_count, require_scalar
-from jaxavg.estimators.base import Estimator
-from jaxavg.frames.design import Design, Rows
+from jaxavg.frames.encoding import CompleteRows, Encoding
 from jaxavg.frames.formula import INTERCEPT
+from jaxavg.frames.misread import listing
 from jaxavg.frames.table import Table
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.spec import Spec
 from jaxavg.reports.intervals import Errors, FullModel, NoInterval
-from jaxavg.reports.summary import brief, describe, listing, summarise
+from jaxavg.reports.naming import Naming, describe
+from jaxavg.reports.summary import summarise
 from jaxavg.reports.tables import Report
+lazy from jaxavg.reports.regression_plot import plot
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+type Clusters = str | ArrayLike | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Regression:
-    """A `Fit` with the names of its formula. Intervals are computed when first asked for.
+    """What `regress` returns: a `Fit` with the names of its formula.
 
-    The intervals are those of the model with every term, because a chosen or averaged model's own
-    standard errors are too small (Hjort and Claeskens 2003). So they are not centred on `coef`.
+    Its intervals are those of the model with every term, because a chosen or averaged model's own
+    standard errors are too small (Hjort and Claeskens 2003, "Frequentist model average
+    estimators"). So they are not centred on `coef`. They are computed when first asked for.
+
+    A pickle or a copy holds only the columns of the data that the formula reads.
+
+    Attributes:
+        estimator, formula: as they were given.
+        fit: the `Fit`, on the complete rows.
+
+    >>> import jaxavg as ja
+    >>> data = {"x": [0, 1, 2, 3, 4, None], "y": [1, 4, 4, 8, 8, 9]}
+    >>> result = ja.regress(ja.OLS(), "y ~ x", data)
+    >>> result
+    <Regression: OLS(), 'y ~ x', 5 rows>
+    >>> result.nobs, result.dropped
+    (5, 1)
+    >>> result.coef.round(6).to_dict(), result.inclusion.to_dict()
+    ({'Intercept': 1.4, 'x': 1.8}, {'Intercept': 1.0, 'x': 1.0})
+    >>> result.fitted.round(6).tolist(), result.residuals.round(6).tolist()
+    ([1.4, 3.2, 5.0, 6.8, 8.6], [-0.4, 0.8, -1.0, 1.2, -0.6])
     """
 
-    estimator: Estimator
+    estimator: Any
     formula: str
     fit: Fit
     spec: Spec
-    design: Design
-    rows: Rows
+    encoding: Encoding
+    rows: CompleteRows
+    is_copy: bool = False
 
     @property
     def coef(self) -> pd.Series:
@@ -45,8 +68,9 @@ class Regression:
 
     @property
     def inclusion(self) -> pd.Series:
-        """The total weight of the models that hold each column."""
-        return self._labelled("inclusion", 1, self.fit.inclusion)
+        """The total weight of the models that hold each column, and 0 if it was aliased."""
+        aliased = False if self.fit.aliased is None else self.fit.aliased
+        return self._labelled("inclusion", 1, np.where(aliased, 0, self.fit.inclusion))
 
     @property
     def nobs(self) -> int:
@@ -62,71 +86,127 @@ class Regression:
     @property
     def fitted(self) -> pd.Series:
         """The fitted mean in the complete rows, under the data's index."""
-        index = self.rows.table.index[self.rows.used]
-        return pd.Series(np.array(self.fit.fitted), index, name=self.design.formula.response.expr)
+        index, response = self.rows.table.index[self.rows.used], self.encoding.formula.response
+        return pd.Series(np.array(self.fit.fitted), index, name=response.label)
 
     @property
     def residuals(self) -> pd.Series:
+        """The response less `fitted`."""
         return self.rows.y - self.fitted
 
     def predict(self, data: Any) -> pd.Series:
-        """The predicted mean of the response in each row, and NaN where a value is missing."""
-        table = Table(data)
-        X, used = self.design.apply(table)
+        """The predicted mean of the response in each row, and NaN where a value is missing.
+
+        Transforms keep what they took from the fitted rows, such as a mean or a spline's knots.
+
+        Args:
+            data: a dataframe with the columns that the terms read, or one row as a Series or dict.
+
+        Raises:
+            ValueError: if the fit does not determine the answer, as for a level that it never
+                saw, a rank among new rows, or a function that has changed since.
+
+        >>> import jaxavg as ja
+        >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
+        >>> result = ja.regress(ja.OLS(), "y ~ I(x - x.mean())", data)
+        >>> result.predict({"x": [10, None]}).round(6).tolist()
+        [19.4, nan]
+        """
+        table, encoding = Table(data), self.encoding
+        terms = set(np.compress(np.asarray(self.fit.coef) != 0, encoding.term_of))
         predicted = np.full(len(table), np.nan)
-        predicted[used] = self.fit.predict(X)
-        return pd.Series(predicted, table.index, name=self.design.formula.response.expr)
+        for rows, X in encoding.apply(table, self.rows.table, terms):
+            predicted[rows] = self.fit.predict(X)
+        return pd.Series(predicted, table.index, name=encoding.formula.response.label)
 
     def models(self, top: int | None = 10) -> pd.DataFrame:
-        """The `top` models of positive weight, heaviest first, indexed by row of `fit.models`.
+        """The models of positive weight, heaviest first, indexed by row of `fit.models`.
 
         `size` counts columns, `terms` lists the names, and `model` is a short description.
+
+        Args:
+            top: how many to list at most, or None for all.
+
+        >>> import jaxavg as ja
+        >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
+        >>> ja.regress(ja.OLS(), "y ~ x", data).models()
+           weight  size terms model
+        0     1.0     1   [x]     x
         """
         if top is not None:
             require_count("top", top, 1)
         weights = np.asarray(self.fit.weights)
         order = np.argsort(-weights, kind="stable")[: np.sum(weights > 0)][:top]
-        held = np.asarray(self.fit.models)[order]
-        terms = [self.terms_in(model) for model in held]
-        everything = self.terms_in(np.ones(self.spec.p, bool))
+        models = np.asarray(self.fit.models)[order]
         table = {
             "weight": weights[order],
-            "size": held.sum(axis=1),
-            "terms": terms,
-            "model": [brief(names, everything, self.spec.intercept) for names in terms],
+            "size": np.count_nonzero(models, axis=1),
+            "terms": [self._naming.terms(model) for model in models],
+            "model": [self._naming.brief(model) for model in models],
         }
         return pd.DataFrame(table, order)
 
-    def terms_in(self, model: np.ndarray) -> list[str]:
-        """The names of what a row of `fit.models` holds: terms, or columns if penalised singly."""
-        design = self.design
-        by_term = [design.formula.labels[place] for place in design.term_of]
-        names = by_term if self.spec.grouped else design.names
-        return list(dict.fromkeys(names[j] for j in np.flatnonzero(model)))
+    def confint(self, level: float = 0.95, cluster: Clusters = None) -> pd.DataFrame:
+        """The full model's intervals b +- t se, as `lower` and `upper`.
 
-    def confint(self, level: float = 0.95, cluster: Any = None) -> pd.DataFrame:
-        """The full model's HC3 intervals, as `lower` and `upper`.
+        se^2 is the sum of the squared changes in b from leaving out each row (HC3; MacKinnon and
+        White 1985), or each cluster (CR3; MacKinnon, Nielsen and Webb 2023). t has n - k degrees
+        of freedom, or one fewer than there are clusters. Where the data cannot give an interval
+        it is NaN, and a warning says why.
 
         Args:
-            cluster: a column's name or a label per row, for cluster-robust (CR3) intervals.
+            level: the probability that an interval covers its coefficient.
+            cluster: a column's name, or a label for each row of the data.
 
-        Where the data cannot give an interval it is NaN, and a warning says why.
+        >>> import jaxavg as ja
+        >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
+        >>> ja.regress(ja.OLS(), "y ~ x", data).confint(0.9).loc["x"].round(2).to_dict()
+        {'lower': 0.82, 'upper': 2.78}
         """
         return self._warned(*self._intervals(level, cluster))
 
-    def tidy(self, level: float = 0.95, cluster: Any = None) -> pd.DataFrame:
-        """A row per coefficient: `estimate`, `inclusion`, and `lower` and `upper` of `confint`."""
+    def tidy(self, level: float = 0.95, cluster: Clusters = None) -> pd.DataFrame:
+        """A row per coefficient: `estimate`, `inclusion`, and the `lower` and `upper` limits.
+
+        Args:
+            level, cluster: as in `confint`.
+
+        >>> import jaxavg as ja
+        >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
+        >>> ja.regress(ja.OLS(), "y ~ x", data).tidy().loc["x"].round(2).to_dict()
+        {'estimate': 1.8, 'inclusion': 1.0, 'lower': 0.48, 'upper': 3.12}
+        """
         return self._beside(self._warned(*self._intervals(level, cluster)))
 
-    def summary(self, level: float = 0.95, cluster: Any = None) -> Report:
-        """The report, as text that a notebook shows as tables."""
+    def summary(self, level: float = 0.95, cluster: Clusters = None) -> Report:
+        """The report, as text that a notebook shows as tables.
+
+        It has `tidy`, the heaviest models, and what was dropped: rows, and aliased columns.
+
+        Args:
+            level, cluster: as in `confint`.
+
+        >>> import jaxavg as ja
+        >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
+        >>> ja.regress(ja.OLS(), "y ~ x", data).summary().splitlines()[:3]
+        ['OLS()', 'y ~ x', '5 rows; centred R-squared 0.900; criterion 0.72']
+        """
         bounds, method, gaps = self._intervals(level, cluster)
-        return summarise(self, self._beside(bounds), [method, *gaps] if method else gaps)
+        notes = [method, *gaps] if method else gaps
+        return summarise(self, self._naming, self._beside(bounds), notes)
 
     def plot(self, kind: str | None = None) -> Figure:
-        """Plot "weights", "inclusion", "path" or "coef". The default suits the estimator."""
-        from jaxavg.reports.regression_plot import plot
+        """A matplotlib figure of the fit.
 
+        Args:
+            kind: "weights" of the heaviest models, "inclusion" of each term, the "path" of a tuned
+                penalty, or "coef" with its intervals. The default suits the estimator.
+
+        >>> import jaxavg as ja
+        >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
+        >>> ja.regress(ja.OLS(), "y ~ x", data).plot("coef").get_suptitle()
+        'OLS(): y'
+        """
         return plot(self, kind)
 
     def __repr__(self) -> str:
@@ -135,9 +215,19 @@ class Regression:
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    def _labelled(self, name: str, first: Any, values: Any) -> pd.Series:
+    def __getstate__(self) -> dict[str, Any]:
+        """The data's other columns serve only `cluster=`, and may be private."""
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        table = self.rows.table.only(self.encoding.formula.columns)
+        return state | {"rows": self.rows._replace(table=table), "is_copy": True}
+
+    @cached_property
+    def _naming(self) -> Naming:
+        return Naming.of(self.encoding, self.fit)
+
+    def _labelled(self, name: str, first: ArrayLike, values: ArrayLike) -> pd.Series:
         skip = not self.spec.intercept
-        index = pd.Index([INTERCEPT, *self.design.names][skip:], name="term")
+        index = pd.Index([INTERCEPT, *self.encoding.names][skip:], name="term")
         return pd.Series(np.append(np.asarray(first), np.asarray(values))[skip:], index, name=name)
 
     def _beside(self, bounds: pd.DataFrame) -> pd.DataFrame:
@@ -158,7 +248,7 @@ class Regression:
     def _hc3(self) -> Errors:
         return self._full.errors()
 
-    def _intervals(self, level: float, cluster: Any) -> tuple[pd.DataFrame, str, list[str]]:
+    def _intervals(self, level: float, cluster: Clusters) -> tuple[pd.DataFrame, str, list[str]]:
         """The limits, what they are, and why any are absent."""
         require_scalar("level", level, lambda x: 0 < x < 1, "between 0 and 1, such as 0.95")
         index, columns = self.coef.index, ["lower", "upper"]
@@ -175,7 +265,7 @@ class Regression:
             "Those of a chosen or averaged model would be too narrow."
         )
         reasons = {
-            "the columns are exactly collinear": errors.aliased,
+            "the columns are collinear (aliased)": errors.aliased,
             f"a single {unit} determines the estimate (leverage 1)": errors.fragile,
         }
         gaps = [
@@ -185,8 +275,13 @@ class Regression:
         ]
         return pd.DataFrame(errors.bounds(level), index, columns), method, gaps
 
-    def _clusters(self, cluster: Any) -> np.ndarray:
+    def _clusters(self, cluster: Clusters) -> np.ndarray:
         rows, name = self.rows, cluster if isinstance(cluster, str) else "cluster"
+        if self.is_copy and isinstance(cluster, str) and cluster not in rows.table:
+            raise ValueError(
+                f"A pickled or copied result holds only its formula's columns, and not {name!r}. "
+                f"Pass a label for each row, as in cluster=data[{name!r}]."
+            )
         codes = pd.factorize(rows.table.argument(name, cluster))[0][rows.used]
         counted = codes if rows.weight is None else codes[rows.weight > 0]
         if counted.min() < 0:

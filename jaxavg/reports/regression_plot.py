@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from jaxavg.backend.arguments import require_choice
 from jaxavg.reports.figures import new_figure, plain
-from jaxavg.reports.summary import describe
+from jaxavg.reports.naming import Naming, describe
 
 if TYPE_CHECKING:
     from jaxavg.reports.regression import Regression
@@ -23,7 +23,9 @@ def plot(result: Regression, kind: str | None) -> Figure:
     kind = _default(result) if kind is None else kind
     require_choice("kind", kind, kinds)
     figure = kinds[kind](result)
-    figure.suptitle(plain(f"{describe(result.estimator)}: {result.design.formula.response.expr}"))
+    figure.suptitle(
+        plain(f"{describe(result.estimator)}: {result.encoding.formula.response.label}")
+    )
     return figure
 
 
@@ -32,7 +34,7 @@ def _default(result: Regression) -> str:
         return "path"
     if np.count_nonzero(np.asarray(result.fit.weights)) == 1:
         return "coef"
-    return "inclusion" if getattr(result.estimator, "models", None) == "all" else "weights"
+    return "inclusion" if str(getattr(result.estimator, "models", "")) == "all" else "weights"
 
 
 def _has_path(result: Regression) -> bool:
@@ -47,10 +49,11 @@ def _weights(result: Regression) -> Figure:
 
 
 def _inclusion(result: Regression) -> Figure:
-    columns = np.arange(result.spec.p)
-    inclusion = np.asarray(result.fit.inclusion)
-    by_term = {result.terms_in(columns == j)[0]: inclusion[j] for j in columns}
-    names, shares = np.array(list(by_term)), np.array(list(by_term.values()))
+    inclusion = result.inclusion.iloc[int(result.spec.intercept) :]
+    by_term = inclusion.groupby(
+        Naming.of(result.encoding, result.fit).labels, sort=False
+    ).max()  # an aliased column has 0
+    names, shares = by_term.index, by_term.to_numpy()
     shown, note = _largest(shares)
     return _bars(names[shown], shares[shown], f"total weight of the models that hold it{note}")
 
@@ -88,10 +91,10 @@ def _path(result: Regression) -> Figure:
     ranked = np.lexsort([-np.abs(effects).max(axis=0), -at_choice])
     top.plot(lam, effects[:, ranked[_LINES:]], color="0.8", linewidth=0.8)
     for j in ranked[:_LINES]:
-        top.plot(lam, effects[:, j], label=_label(result.design.names[j]))
+        top.plot(lam, effects[:, j], label=_label(result.encoding.names[j]))
     top.set_ylabel("coefficient \N{MULTIPLICATION SIGN} s.d. of its column")
     bottom.plot(lam, score, color="0.2")
-    bottom.set(xlabel="lam", ylabel=getattr(result.estimator, "tune", "gcv").upper())
+    bottom.set(xlabel="lam", ylabel=plain(getattr(result.estimator, "tune", "score")).upper())
     for panel in (top, bottom):
         panel.axvline(chosen, color="0.3", linestyle=":", label=f"chosen lam, {chosen:.3g}")
     if lam[0] > 0 and lam[-1] > 10 * lam[0]:

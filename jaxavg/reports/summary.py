@@ -1,22 +1,23 @@
 """A regression's summary, as text and as HTML."""
 
-import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from jaxavg.estimators.custom import Custom
+from jaxavg.frames.misread import listing
+from jaxavg.reports.naming import Naming, describe
 from jaxavg.reports.tables import Report, TextTable
 
 if TYPE_CHECKING:
     from jaxavg.reports.regression import Regression
 
 _LEADING = 5  # models that the summary lists
+_NAMED = 20  # aliased columns that it names
 
 
-def summarise(result: Regression, tidy: pd.DataFrame, notes: list[str]) -> Report:
+def summarise(result: Regression, naming: Naming, tidy: pd.DataFrame, notes: list[str]) -> Report:
     if tidy["lower"].isna().all():
         tidy = tidy[["estimate", "inclusion"]]
     columns = [
@@ -27,7 +28,7 @@ def summarise(result: Regression, tidy: pd.DataFrame, notes: list[str]) -> Repor
     ]
     body = [list(row) for row in zip(tidy.index, *columns, strict=True)]
     parts: list[TextTable | list[str]] = [
-        _heading(result),
+        _heading(result, naming),
         TextTable([["", *tidy.columns], *body], [0]),
     ]
     weights = np.asarray(result.fit.weights)
@@ -38,16 +39,16 @@ def summarise(result: Regression, tidy: pd.DataFrame, notes: list[str]) -> Repor
         ]
         rest = f" (the heaviest {_LEADING})" if weighted > _LEADING else ""
         parts.append(TextTable([["weight", "size", f"model{rest}"], *body], [2]))
-    return Report.of(*parts, notes)
+    return Report.of(*parts, [*_remarks(result, naming), *notes])
 
 
-def _heading(result: Regression) -> list[str]:
+def _heading(result: Regression, naming: Naming) -> list[str]:
     fit, rows = result.fit, result.rows
     facts = [f"{result.nobs:,} rows" + ", weighted" * (rows.weight is not None)]
     if fit.family != "gaussian":
         facts.append(f"{fit.family} ({'logit' if fit.family == 'binomial' else 'log'} link)")
     else:
-        facts.append(f"R-squared {float(fit.r2):.3f}")
+        facts.append(_r_squared(result))
     if fit.lam is not None:
         facts.append(f"lam {float(fit.lam):.4g}")
     if fit.criterion is not None:
@@ -55,7 +56,7 @@ def _heading(result: Regression) -> list[str]:
     lines = [describe(result.estimator), result.formula, "; ".join(facts)]
     if result.spec.kept:
         kept = np.isin(np.arange(result.spec.p), result.spec.kept)
-        lines.append(f"In every model: {', '.join(result.terms_in(kept))}")
+        lines.append(f"In every model: {', '.join(naming.terms(kept))}")
     if result.dropped:
         causes = listing(f"{name} ({count:,})" for name, count in rows.missing.items())
         lines.append(f"{_rows(result.dropped)} dropped for missing values in {causes}")
@@ -64,45 +65,36 @@ def _heading(result: Regression) -> list[str]:
     return lines
 
 
-def brief(held: list[str], everything: list[str], intercept: bool) -> str:
-    """A model's terms, by what it lacks if that is much shorter."""
-    absent = [name for name in everything if name not in held]
-    if not held:
-        return "intercept only" if intercept else "no terms"
-    if len(held) > 3 and not absent:
-        return "every term"
-    if len(held) > 3 and held == everything[: len(held)]:
-        return f"every term up to {held[-1]}"
-    if len(held) > max(3, 2 * len(absent)):
-        return f"every term but {', '.join(absent)}"
-    return " + ".join(held)
+def _r_squared(result: Regression) -> str:
+    """Without an intercept R and statsmodels compare the fit with 0, and not with the mean."""
+    centred = f"centred R-squared {float(result.fit.r2):.3f}"
+    if result.spec.intercept:
+        return centred
+    rss, total = (
+        np.average(e**2, weights=result.rows.weight) for e in (result.residuals, result.rows.y)
+    )
+    return f"uncentred R-squared {1 - rss / total if total else 1:.3f}; {centred}"
 
 
-def describe(estimator: Any) -> str:
-    """The call that made `estimator`, less the arguments that are at their defaults."""
-    if isinstance(estimator, Custom):
-        return _argument(estimator.function)
-    shown = []
-    for field in dataclasses.fields(estimator):
-        value = getattr(estimator, field.name)
-        unchanged = (np.isscalar(value) and value == field.default) or value is field.default
-        if field.init and (field.name == "criterion" or not unchanged):
-            shown.append(f"{field.name}=" * bool(field.kw_only) + _argument(value))
-    return f"{type(estimator).__name__}({', '.join(shown)})"
-
-
-def listing(names: Iterable[str], most: int = 6) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
-
-
-def _argument(value: Any) -> str:
-    if callable(value):
-        value = getattr(value, "function", value)
-        return getattr(value, "__name__", type(value).__name__)
-    if isinstance(value, Sequence | np.ndarray) and not isinstance(value, str):
-        return f"{len(value)} {'models' if isinstance(value, tuple) else 'values'}"
-    return f"{value:g}" if isinstance(value, float) else repr(value)
+def _remarks(result: Regression, naming: Naming) -> Iterator[str]:
+    """What the table of coefficients does not show."""
+    fit, encoding = result.fit, result.encoding
+    models, weights = np.asarray(fit.models, bool), np.asarray(fit.weights)
+    if fit.aliased is not None and np.any(fit.aliased):
+        names = listing(np.array(encoding.names)[np.asarray(fit.aliased)], _NAMED)
+        yield f"Dropped as aliased (a combination of other columns, to rounding): {names}."
+    if empty := sorted(set(range(len(encoding.formula.terms))) - set(encoding.term_of)):
+        names = listing(encoding.formula.labels[place] for place in empty)
+        yield f"No column for {names}: a factor has only one level."
+    if fit.separated is not None:
+        separated = np.asarray(fit.separated).any(axis=1) & (weights > 0)
+        heaviest = [i for i in np.argsort(-weights, kind="stable") if separated[i]]
+        if heaviest:
+            names = listing(f"{naming.brief(models[i])} ({weights[i]:.3f})" for i in heaviest)
+            yield (
+                "Because of separation, these models (with their weights) have no maximum "
+                f"likelihood and were fitted by Firth's method: {names}."
+            )
 
 
 def _number(value: float) -> str:
