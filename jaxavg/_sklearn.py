@@ -18,6 +18,9 @@ class Regressor(RegressorMixin, BaseEstimator):
     The estimator's own arguments are nested parameters, such as `estimator__penalty`. There is no
     `sample_weight`: scikit-learn takes a weight of 2 for two rows, and these criteria count one.
 
+    Args:
+        estimator, intercept, keep, groups, family, seed: as in `fit`.
+
     Attributes:
         coef_, intercept_: in the data's units.
         fit_: the `Fit`, with the weights, the inclusion and the path.
@@ -36,12 +39,14 @@ class Regressor(RegressorMixin, BaseEstimator):
         keep: Any = (),
         groups: Any = None,
         family: str = "gaussian",
+        seed: int = 0,
     ) -> None:
         self.estimator = estimator
         self.intercept = intercept
         self.keep = keep
         self.groups = groups
         self.family = family
+        self.seed = seed
 
     def fit(self, X: Any, y: Any) -> Regressor:
         X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2)

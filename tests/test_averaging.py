@@ -105,6 +105,39 @@ def test_select_by_cp_cv_and_size():
         assert_allclose(fit.criterion, scores.min())
 
 
+def test_a_penalty_replaces_the_price_of_a_parameter():
+    X, y = ref.random_data(2)
+    _, k, e = ref.candidates(X, y, ref.nested(6))
+    rss = np.sum(e**2, axis=0)
+    for penalty in (0, 1, 9):
+        for criterion, scores in [
+            ("bic", 60 * np.log(rss / 60) + penalty * k),
+            ("cp", rss + penalty * rss[-1] / 53 * k),
+        ]:
+            fit = ja.fit(ja.Select("nested", criterion=criterion, penalty=penalty), X, y)
+            assert_allclose([fit.criterion, fit.weights @ k], [scores.min(), k[scores.argmin()]])
+    with pytest.raises(ValueError, match="has a penalty"):
+        ja.Select("nested", criterion="cv", penalty=3)
+
+
+@pytest.mark.parametrize(("n", "p", "m"), [(25, 3000, 6), (120, 110, 300)])
+def test_listed_models_cost_their_own_columns(n, p, m):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, p))
+    y, models = X[:, :3].sum(axis=1) + rng.normal(size=n), rng.random((m, p)) < 3 / p
+    models[0, :3], models[1, : min(n, p) - 20] = True, True
+    coefs, k, e = ref.candidates(X, y, models)
+    fit = ja.fit(ja.MMA(models, sigma2=1.0), X, y)
+    assert ref.gap(e, 2 * k, fit.weights) < 1e-10
+    assert_allclose(with_intercept(fit), fit.weights @ coefs, atol=1e-9)
+
+
+@pytest.mark.parametrize("estimator", [ja.MMA("nested"), ja.Smoothed("nested"), ja.OLS()], ids=str)
+def test_the_full_model_of_very_wide_data_is_refused(estimator):
+    with pytest.raises(ValueError, match=r"limited to 1,000 columns.*Lasso"):
+        ja.fit(estimator, np.ones((30, 50_000)), np.ones(30))
+
+
 def test_averaged_takes_a_users_cost_and_infinity_rules_a_model_out():
     X, y = ref.random_data(3)
     _, k, e = ref.candidates(X, y, ref.nested(6)[:5], intercept=False)

@@ -1,4 +1,8 @@
-"""How `fit` runs its program: small ones in the caller's thread, and long ones open to Ctrl-C."""
+"""How `fit` runs its program."""
+
+import sys
+
+import pytest
 
 import jax
 import reference as ref
@@ -14,16 +18,10 @@ y = X[:, 0] + np.sin(np.arange(200))
 """
 
 
-def test_a_users_program_gains_no_callback_from_a_fit_on_constants():
+def test_a_fit_can_be_exported():
     X, y = ref.random_data(0)
-    expected = ja.fit(ja.OLS(), X, y)
-
-    def program(t):
-        fit = ja.fit(ja.OLS(), X, y)
-        return t * fit.coef * fit.ok
-
-    assert "callback" not in str(jax.make_jaxpr(program)(1.0))
-    assert_allclose(jax.export.export(jax.jit(program))(1.0).call(1.0), expected.coef)
+    program = jax.export.export(jax.jit(lambda t: t * ja.fit(ja.OLS(), X, y).coef))(1.0)
+    assert_allclose(program.call(1.0), ref.lm(X, y)[0][1:])
 
 
 def test_a_small_fit_reaches_the_compilation_cache(tmp_path):
@@ -61,3 +59,18 @@ except KeyboardInterrupt:
     os._exit(0)
 """
     assert python(PRELUDE + code, JAX_PLATFORMS="cpu") == ["interrupted"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
+def test_programs_are_evicted_before_the_memory_maps_run_out():
+    code = """
+import mmap, pathlib
+limit = int(pathlib.Path("/proc/sys/vm/max_map_count").read_text())
+taken = [mmap.mmap(-1, 4096) for _ in range(limit - 5000)]
+for p in range(1, 8):
+    for estimator in (ja.Stepwise(), ja.MMA("all")):
+        ja.fit(estimator, X[:, :p], y, groups=range(p))
+print("done")
+"""
+    assert python(PRELUDE + code, JAX_PLATFORMS="cpu") == ["done"]

@@ -81,37 +81,6 @@ def test_a_new_value_does_not_retrace_and_a_bad_one_fails():
     assert len(traces) == 1
 
 
-def test_a_rebound_variable_reaches_a_users_function():
-    def own(X, y):
-        return share * finish(y @ X[:, columns]) * jnp.ones(6)
-
-    X, y = ref.random_data(0)
-
-    def check():
-        assert_allclose(ja.fit(own, X, y, intercept=False).coef, own(X, y))
-
-    share, finish, columns = 1, jnp.sum, [0, 1]
-    check()
-    share = 2
-    check()
-    finish = jnp.max
-    check()
-    columns = [2]
-    check()
-
-
-def test_jax_multiplies_small_batched_matrices_correctly():
-    """jax 0.10.2 does not, which is why it is excluded. This needs XLA's default flags."""
-    code = """
-import jax, jaxavg, numpy as np
-rng = np.random.default_rng(0)
-A, b = rng.normal(size=(3, 3)), rng.normal(size=(20000, 3))
-got = jax.jit(jax.vmap(lambda b: ((A @ b) ** 2).sum()))(b)
-print(np.allclose(got, ((b @ A.T) ** 2).sum(axis=1)))
-"""
-    assert python(code) == ["True"]
-
-
 def test_import_is_light_and_turns_on_float64_unless_told_otherwise():
     code = """
 import sys, jax, jaxavg

@@ -106,13 +106,11 @@ def _splits_a_group(data: Data, fit: Fit) -> Array:
 def as_fit(result: Any, data: Data) -> Fit:
     """What an estimator returned as a `Fit`, with its shapes checked."""
     fit = result if isinstance(result, Fit) else Fit(result)
-    try:
-        if not (isinstance(fit.coef, Array) and fit.coef.dtype.kind == "f"):
-            fit = replace(fit, coef=jnp.asarray(fit.coef, dtype=float))
-        found = f"shape {fit.coef.shape}"
-    except TypeError, ValueError:
-        found = f"a {type(fit.coef).__name__}"
-    if found != f"shape {(data.p,)}":
+    is_array = isinstance(fit.coef, Array | np.ndarray | list | tuple)
+    if is_array and not (isinstance(fit.coef, Array) and fit.coef.dtype.kind == "f"):
+        fit = replace(fit, coef=jnp.asarray(fit.coef, dtype=float))
+    if not is_array or fit.coef.shape != (data.p,):
+        found = f"shape {fit.coef.shape}" if is_array else f"a {type(fit.coef).__name__}"
         raise ValueError(
             f"The estimator returned {found}: it must return a Fit or {data.p} coefficients, one "
             "per column and none for the intercept."
