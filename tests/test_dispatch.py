@@ -2,9 +2,8 @@
 
 import sys
 
-import pytest
-
 import jax
+import pytest
 import reference as ref
 from fresh import python
 from numpy.testing import assert_allclose

@@ -40,12 +40,16 @@ def test_docstring_examples_hold(name, tmp_path, monkeypatch):
 
 
 def test_every_public_name_has_an_example():
-    assert [name for name in [*ja.__all__, "Regressor"] if ">>>" not in getattr(ja, name).__doc__] == []
+    assert [
+        name for name in [*ja.__all__, "Regressor"] if ">>>" not in getattr(ja, name).__doc__
+    ] == []
 
 
 def test_links_lead_to_files_and_headings():
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        for target, anchor in re.findall(
+            r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+        ):
             path = page.parent / target if target else page
             assert path.exists(), (page.name, target)
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M) if anchor else [""]

@@ -106,7 +106,7 @@ class Annotating:
     ],
 )
 def test_an_override_that_would_be_ignored_is_refused(bases, body):
-    with pytest.raises(ValueError, match="would be ignored. Annotate it"):
+    with pytest.raises(ValueError, match=r"would be ignored\. Annotate it"):
         (ja.estimator if ja.MMA in bases else ja.dgp)(type("Own", bases, body))
 
 

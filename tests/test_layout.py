@@ -9,7 +9,17 @@ import pytest
 from fresh import python
 
 PACKAGE = Path(__file__).parent.parent / "jaxavg"
-FOLDERS = "backend leastsq solvers candidates estimators dgps montecarlo frames reports".split()
+FOLDERS = [
+    "backend",
+    "leastsq",
+    "solvers",
+    "candidates",
+    "estimators",
+    "dgps",
+    "montecarlo",
+    "frames",
+    "reports",
+]
 FILES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path.read_text("utf-8")
     for path in PACKAGE.rglob("*.py")
@@ -48,11 +58,13 @@ def test_data_flows_one_way():
     ("folder", "pattern"),
     [
         ("backend", r"XLA|xla_|LAPACK|jax\.(extend|core|_src|interpreters)|default_backend"),
-        ("solvers", r"(import|from) jaxopt"),
+        ("solvers", r"(import|from) jaxopt|import_module\(.jaxopt"),
     ],
 )
 def test_one_folder_knows(folder, pattern):
-    assert {m.split(".")[1] for m, source in FILES.items() if re.search(pattern, source)} == {folder}
+    assert {m.split(".")[1] for m, source in FILES.items() if re.search(pattern, source)} == {
+        folder
+    }
 
 
 def test_help_works_without_scikit_learn():

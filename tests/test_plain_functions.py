@@ -3,6 +3,7 @@
 import sys
 from functools import partial
 from types import ModuleType, SimpleNamespace
+lazy import statistics
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +14,6 @@ from compiles import count_compiles
 from numpy.testing import assert_allclose
 
 import jaxavg as ja
-
-lazy import statistics
 
 X, y = ref.random_data(0, 40, 3)
 WEIGHT = np.exp(X[:, 0])
@@ -46,7 +45,11 @@ def marginal(X, y):
         (lambda s: s.value(), partial(float, 1), partial(float, 2)),
         (lambda s: statistics.mean(s.value), {1, 2}, {1, 5}),
         (lambda s: s.value.sum(), np.ones(2000), np.r_[np.ones(1000), 2, np.ones(999)]),
-        (lambda s: jnp.asarray(s.value).sum(), np.ones(2000), np.r_[np.ones(1000), 2, np.ones(999)]),
+        (
+            lambda s: jnp.asarray(s.value).sum(),
+            np.ones(2000),
+            np.r_[np.ones(1000), 2, np.ones(999)],
+        ),
         (lambda s: jax.pure_callback(s.value, np.zeros(())), np.ones(()).copy, np.zeros(()).copy),
     ],
 )

@@ -31,7 +31,8 @@ def test_makes_the_moves_of_r(name):
         )
         fit = ja.fit(estimator, case["X"], case["y"], sample_weight=case.get("weight"), **options)
         assert chosen(fit) == answers()[name][walk]["columns"], walk
-        assert_allclose(fit.criterion, answers()[name][walk]["criterion"], rtol=1e-10)
+        rescaling = len(case["y"]) * np.log(np.mean(case.get("weight", 1)))  # to a mean of 1
+        assert_allclose(fit.criterion + rescaling, answers()[name][walk]["criterion"], rtol=1e-10)
         if "weight" not in case:
             coef = ref.lm(case["X"], case["y"], fit.models[0])[0]
             assert_allclose(np.r_[fit.intercept, fit.coef], coef, atol=1e-9)

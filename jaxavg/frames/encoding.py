@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxavg.backend.host import aligned_empty
 from jaxavg.frames.coding import Block, Coding, code_terms
 from jaxavg.frames.formula import INTERCEPT, Formula, Variable
 from jaxavg.frames.layout import check_layout
 from jaxavg.frames.misread import check_factor
 from jaxavg.frames.table import Table, is_real, numbers
 from jaxavg.frames.variables import Recipe, Values
-from jaxavg.leastsq.inputs import aligned_empty
 from jaxavg.leastsq.spec import Margin
 
 # X may hold this many numbers (1.6 GB), or be this many times as wide as the columns that it reads.

@@ -11,12 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxavg.backend.batching import looped, when
+from jaxavg.backend.batching import when
 from jaxavg.backend.linalg import cholesky, diagonal, divide, eps, invert_upper, restrict
+from jaxavg.backend.tall_qr import compress_rows
 
 Total = Callable[[Callable], Array]  # adds up a function of X and y over their rows
-
-_BLOCK = 2048  # rows per QR call: they stay in cache
 
 
 class Factor(NamedTuple):
@@ -103,43 +102,26 @@ def triangle(
     accurate = jnp.all(_inflation(squares, inverse) < eps() ** -0.3)
 
     def by_qr() -> tuple[Array, Array]:
-        r = _orthogonalise(_compress(lax.stop_gradient(remake() if remake else X)))
+        r = _orthogonalise(compress_rows(lax.stop_gradient(remake() if remake else X)))
         return r, _invert(r)
 
-    return _following(X, *when(~accurate, by_qr, (r, inverse)))
+    return _with_derivative(X, *when(~accurate, by_qr, (r, inverse)))
 
 
 @jax.custom_jvp
-def _following(X: Array, r: Array, inverse: Array) -> tuple[Array, Array]:
+def _with_derivative(X: Array, r: Array, inverse: Array) -> tuple[Array, Array]:
     """`r` and `inverse`, with the derivative that they have in X."""
     return r, inverse
 
 
-@_following.defjvp
-def _following_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+@_with_derivative.defjvp
+def _with_derivative_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     X, dX = primals[0], tangents[0]
-    r, inverse = _following(*primals)
+    r, inverse = _with_derivative(*primals)
     moved = (X @ inverse).T @ dX
     turn = jnp.tril(moved @ inverse, -1)
     dr = moved - (turn - turn.T) @ r
     return (r, inverse), (dr, -inverse @ dr @ inverse)
-
-
-def _compress(X: Array) -> Array:
-    """At most p rows with the inner products of X."""
-    n, p = X.shape
-    qr = looped(lambda A: jnp.linalg.qr(A, mode="r"))
-    block = max(_BLOCK, 4 * p)
-    if n <= block:
-        return qr(X)
-
-    def absorb(i: Array, r: Array) -> Array:
-        rows = lax.dynamic_slice_in_dim(flat, i * block * p, block * p)
-        return qr(jnp.concatenate([r.ravel(), rows]).reshape(-1, p))
-
-    flat = X.ravel()  # or XLA copies all of X into LAPACK's column order
-    first = qr(jnp.concatenate([jnp.zeros(p * p), flat[(n - n % block) * p :]]).reshape(-1, p))
-    return lax.fori_loop(0, n // block, absorb, first)
 
 
 def _orthogonalise(A: Array) -> Array:

@@ -1,45 +1,17 @@
 """Turn what users pass into float arrays, or say what is wrong with it."""
 
-import gc
-import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxavg.backend.host import as_floats
 from jaxavg.backend.pytrees import is_traced
-
-_COPIED = 12_800  # JAX copies fewer numbers than this in the caller's thread
-_LARGE = 2**20
-
-
-def _address(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
-
-
-def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
-    """An array that JAX takes on CPU without a copy: in row order, and aligned to 64 bytes."""
-    size = math.prod(shape)
-    if size >= _LARGE:
-        gc.collect(0)  # or JAX would still hold the one that it took last
-    memory = np.empty(size + 8)
-    return memory[-_address(memory) % 64 // 8 :][:size].reshape(shape)
-
-
-def aligned(array: Any) -> Any:
-    """`array`, or a copy in floats if JAX would otherwise wake a thread to make one."""
-    if not isinstance(array, np.ndarray) or array.size < _COPIED or _is_ready(array):
-        return array
-    copy = aligned_empty(array.shape)
-    copy[...] = array
-    return copy
 
 
 def as_real(name: str, values: Any) -> Any:
     """`values` as floats: a JAX array if it is one or is traced, and a NumPy array otherwise."""
-    if type(values) is np.ndarray and values.dtype == float and values.size < _LARGE:
-        return values
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
     try:
@@ -47,18 +19,12 @@ def as_real(name: str, values: Any) -> Any:
         array = jnp.asarray(values) if on_device else np.asarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
-        if on_device or array.size < _LARGE:
-            return array.astype(float, copy=False)
-        return aligned(array)  # NumPy copies into huge pages, in half the time that JAX would take
+        return array.astype(float) if on_device else as_floats(np.asarray(array))
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} must be a dense array of real numbers ({error}). For text, factors or "
             "missing values, use `regress` on a dataframe."
         ) from None
-
-
-def _is_ready(array: Any) -> bool:
-    return array.dtype == float and array.flags.c_contiguous and _address(array) % 64 == 0
 
 
 def as_vector(name: str, values: Any, rows: int) -> Any:
