@@ -124,3 +124,13 @@ def test_one_model():
 def test_bad_input_is_named(Q, c, allowed, message):
     with pytest.raises(ValueError, match=message):
         ja.simplex_qp(Q, c, allowed)
+
+
+def test_an_orthogonal_design_has_many_optima_and_gets_one_on_few_models():
+    """Only the inclusion of each column counts, so jaxopt spreads the weight over many subsets."""
+    X = 2.0 * ref.all_subsets(5) - 1
+    y = X @ [0.5, 0.4, 0.35, 0.3, 0.25] + np.prod(X[:, :2], axis=1)
+    _, k, e = ref.candidates(X, y, ref.all_subsets(5))
+    weights = ja.fit(ja.MMA("all", sigma2=1.0), X, y).weights
+    assert ref.gap(e, 2 * k, weights) < 1e-12
+    assert 2 < np.count_nonzero(weights) <= 6

@@ -254,7 +254,7 @@ def test_a_matrix_of_thousands_of_models_closes_the_gap():
 def test_too_many_models_with_weight_overflow():
     E = jnp.eye(30)
     columns = Columns(lambda u: u @ E, lambda index: E[:, index])
-    status = generate(columns, jnp.zeros(30), jnp.ones(30, bool), jnp.zeros(30), False, 16)[-1]
+    status = generate(columns, jnp.zeros(30), jnp.ones(30, bool), 16, False).status
     assert status == ja.Status.OVERFLOW
 
 

@@ -41,6 +41,15 @@ def looped(f: Callable) -> Callable:
     return wraps(f)(lambda *args: (loop if jax.default_backend() == "cpu" else f)(*args))
 
 
+def search[T](f: Callable[[], T]) -> T:
+    """`f()`, for a loop whose length depends on the data. It passes on no derivative.
+
+    On CPU vmap runs the members one by one, so that none waits for the slowest.
+    """
+    constants, run = jax.jit(f).trace().closure_convert()
+    return looped(run)(lax.stop_gradient(constants))
+
+
 def batch_last(f: Callable, single: Callable) -> Callable:
     """`single`, but on CPU vmap calls `f` once, with all batches on a last axis that vectorises.
 

@@ -1,11 +1,12 @@
 """The weight problem that MMA, JMA and `Averaged` share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxavg.backend.linalg import gradient_only
 from jaxavg.backend.products import quick_rows
@@ -18,97 +19,128 @@ from jaxavg.leastsq.criteria import tie_tolerance
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.status import Status, failure
-from jaxavg.solvers.column_generation import ENTERING, Columns, generate, quadratic
-from jaxavg.solvers.simplex import at_optimum, solve_simplex
+from jaxavg.solvers.column_generation import Columns, generate
+from jaxavg.solvers.simplex import at_optimum, quadratic, solve_simplex
 
-SOLVERS = ("auto", "jaxopt")
 MALLOWS_TERMS = 22  # in "all": each doubles the memory, and these take a gigabyte
 JACKKNIFE_TERMS = 16  # the same for leave-one-out residuals, which take n times the time
 _DENSE = 128  # listed models for which one QP beats column generation
 _TABLE = 2**24  # leave-one-out residuals worth holding in memory
 
+type Cost = Callable[[Candidates], ArrayLike]
+
+
+class _Optimum(NamedTuple):
+    candidates: Candidates  # all of them, or a few that hold all the weight
+    weights: Array
+    value: Array  # the criterion, less `base_rss` if the residuals are ordinary
+    status: Array
+
 
 def optimal_average(
-    candidates: Any,
-    cost: Callable[[Candidates], Any],
+    candidates: Candidates,
+    cost: Cost,
     *,
     loo: bool = False,
     separable: bool = True,
     solver: str = "auto",
 ) -> Fit:
-    """Minimise the squared norm of the weighted residuals plus the weighted cost, over n.
+    """The average whose weights minimise (|sum_m w_m e_m|^2 + sum_m w_m cost_m) / n.
 
-    The residuals are leave-one-out if `loo`. A model that costs infinity gets weight 0. The cost
-    is `separable` if a model's does not depend on which other models there are.
+    Args:
+        cost: a cost per model, or one for all. A model that costs infinity gets weight 0.
+        loo: whether the residuals e are leave-one-out.
+        separable: whether a model's cost does not depend on which other models there are.
+        solver: "jaxopt" runs the solver's first stage to convergence.
     """
-    problem, spec = candidates.problem, candidates.problem.spec
     costs = jnp.broadcast_to(cost(candidates), candidates.k.shape) * 1.0
     broken = jnp.any(candidates.valid & ~(costs > -np.inf))
     allowed = candidates.valid & (costs != np.inf)
     costs = jnp.where(allowed & ~broken, costs, 0)
 
-    # The optimum needs one model more than the residuals have dimensions, and for leave-one-out
-    # residuals, which have n, it uses far fewer.
-    room = (
-        1 + ENTERING + (min(len(problem.y), 4 * spec.p + 8) if loo else min(spec.p, len(problem.y)))
-    )
-    few = isinstance(candidates, Listed) and len(costs) <= max(_DENSE, room)
-    if isinstance(candidates, Nested) or few:
-        allowed &= ~_repeats(candidates, costs, allowed)
-        weights, value, status = _solve_dense(candidates, costs, allowed, loo)
+    few = len(costs) <= max(_DENSE, _most_with_weight(candidates.problem, loo))
+    if isinstance(candidates, Nested) or (isinstance(candidates, Listed) and few):
+        best = _all_at_once(candidates, costs, allowed, loo, solver)
     else:
-        vast = isinstance(candidates, Subsets) and too_many_to_list("all", spec)
-        columns = _columns(candidates, loo, vast)
-        promise = candidates.excess + costs + loo * 2 * candidates.rss * candidates.k / problem.n
-        twins = problem.is_wide or ~jnp.all(problem.factor.active)
-        index, start, mean, status = generate(columns, costs, allowed, promise, twins, room)
-        # The derivative is that of the problem on the chosen models alone.
-        costs = costs[index]
-        if vast:
-            candidates = candidates.take(index)
-            costs = jnp.where(start > 0, cost(candidates), 0) if separable else costs
-        residuals = _residuals(candidates, loo) if vast else columns.take(index)
-        weights = at_optimum(*quadratic(residuals, costs, start > 0), start)
-        value = jnp.sum((mean + gradient_only(residuals @ weights)) ** 2) + costs @ weights
-        if not vast:
-            weights = jnp.zeros(len(allowed)).at[index].add(weights)
+        best = _by_working_sets(
+            candidates, costs, allowed, loo, solver, cost if separable else None
+        )
 
-    value += 0 if loo else candidates.base_rss
-    none = failure(~jnp.any(allowed), Status.NO_CANDIDATE)
-    fit = candidates.average(weights, value / problem.n)
-    return fit.or_failure(none, failure(broken, Status.BAD_RESULT), status)
+    criterion = (best.value + (0 if loo else candidates.base_rss)) / candidates.n
+    return best.candidates.average(best.weights, criterion).or_failure(
+        failure(~jnp.any(allowed), Status.NO_CANDIDATE),
+        failure(broken, Status.BAD_RESULT),
+        best.status,
+    )
 
 
-def _solve_dense(
-    candidates: Candidates, costs: Array, allowed: Array, loo: bool
-) -> tuple[Array, Array, Array]:
-    """The weights, the criterion and a status, from one QP over all the models."""
+def _all_at_once(
+    candidates: Nested | Listed, costs: Array, allowed: Array, loo: bool, solver: str
+) -> _Optimum:
+    """One quadratic program over all the models."""
     problem, nested = candidates.problem, isinstance(candidates, Nested)
+    allowed &= ~_repeats(candidates, costs, allowed)
 
-    def part(rows: Problem) -> tuple[Array, Array]:
-        return quadratic(Nested(rows, candidates.matrix).loo, 0 * costs, allowed, rows.residuals)
+    def sums(rows: Problem) -> tuple[Array, Array]:
+        return quadratic(Nested(rows, candidates.matrix).loo, 0, allowed, origin=rows.residuals)
 
     if nested and loo:  # measured from the full model's residuals, Q and c add up over rows
-        Q, c = problem.sum_over_rows(part, quick_rows(problem.spec.p + 2, least=512))
-        w, certified = solve_simplex(Q, c + costs / 2, allowed, nested)
+        Q, c = problem.sum_over_rows(sums, quick_rows(problem.spec.p + 2, least=512))
+        w, certified = solve_simplex(Q, c + costs / 2, allowed, nested, solver)
         squares = problem.factor.rss + w @ (Q @ w + 2 * c)
     else:
         residuals = _residuals(candidates, loo)
-        w, certified = solve_simplex(*quadratic(residuals, costs, allowed), allowed, nested)
+        w, certified = solve_simplex(*quadratic(residuals, costs, allowed), allowed, nested, solver)
         squares = jnp.sum((residuals @ w) ** 2)
-    return w, squares + costs @ w, failure(~certified, Status.NOT_CONVERGED)
+    return _Optimum(candidates, w, squares + costs @ w, failure(~certified, Status.NOT_CONVERGED))
+
+
+def _by_working_sets(
+    candidates: Candidates, costs: Array, allowed: Array, loo: bool, solver: str, cost: Cost | None
+) -> _Optimum:
+    """Column generation. The derivative is that of the problem on the last working set.
+
+    A `cost` is computed anew for that set, so that its derivative need not pass every model.
+    """
+    problem = candidates.problem
+    columns, room = _columns(candidates, loo), _most_with_weight(problem, loo)
+    twins = problem.is_wide or ~jnp.all(problem.factor.active)
+    index, found, w, status = generate(columns, costs, allowed, room, twins, solver)
+
+    def finished(residuals: Array, costs: Array) -> tuple[Array, Array]:
+        weights = at_optimum(*quadratic(residuals, costs, w > 0), w)
+        mean = found @ w + gradient_only(residuals @ weights)
+        return weights, mean @ mean + costs @ weights
+
+    if isinstance(candidates, Subsets) and too_many_to_list("all", problem.spec):
+        chosen = candidates.take(index)
+        costs = costs[index] if cost is None else jnp.where(w > 0, cost(chosen), 0)
+        return _Optimum(chosen, *finished(_residuals(chosen, loo), costs), status)
+    weights, value = finished(columns.take(index), costs[index])
+    return _Optimum(candidates, jnp.zeros(len(costs)).at[index].add(weights), value, status)
+
+
+def _most_with_weight(problem: Problem, loo: bool) -> int:
+    """The optimum needs one model more than the residuals have dimensions (Caratheodory).
+
+    Leave-one-out residuals have n dimensions, but lie close to the p of the ordinary ones.
+    """
+    return 1 + min(len(problem.y), 4 * problem.spec.p + 8 if loo else problem.spec.p)
 
 
 def _residuals(candidates: Candidates, loo: bool) -> Array:
+    """A column per model. All ordinary residuals share the full model's, which is left out."""
     return candidates.loo if loo else candidates.residual_gap.T
 
 
-def _columns(candidates: Candidates, loo: bool, vast: bool) -> Columns:
+def _columns(candidates: Candidates, loo: bool) -> Columns:
     """The models' residuals: from a table, or computed on demand where a table is too large."""
-    large = vast or (loo and len(candidates.problem.y) * len(candidates.k) > _TABLE)
-    if not (large and isinstance(candidates, Subsets)):
-        table = _residuals(candidates, loo)
-        return Columns(lambda u: u @ table, lambda index: table[:, index])
+    problem = candidates.problem
+    too_large = loo and len(problem.y) * len(candidates.k) > _TABLE
+    if not (
+        isinstance(candidates, Subsets) and (too_large or too_many_to_list("all", problem.spec))
+    ):
+        return Columns.of(_residuals(candidates, loo))
 
     def take(index: Array) -> Array:
         return _residuals(candidates.take(index), loo)
@@ -118,8 +150,8 @@ def _columns(candidates: Candidates, loo: bool, vast: bool) -> Columns:
     return Columns(candidates.project_gap, take)
 
 
-def _repeats(candidates: Any, costs: Array, allowed: Array) -> Array:
+def _repeats(candidates: Nested | Listed, costs: Array, allowed: Array) -> Array:
     """(m,) the models for which an earlier one spans the same space and costs no more."""
-    earlier = np.tri(len(costs), k=-1, dtype=bool) & allowed
+    earlier = jnp.tri(len(costs), k=-1, dtype=bool) & allowed
     as_cheap = costs <= (costs + tie_tolerance() * jnp.abs(costs))[:, None]
     return jnp.any(earlier & as_cheap & candidates.same_span, axis=1)

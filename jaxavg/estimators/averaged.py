@@ -10,11 +10,12 @@ from jax.tree import static
 from jaxavg.backend.arguments import require_choice
 from jaxavg.candidates.base import Candidates
 from jaxavg.candidates.models import Models, freeze
-from jaxavg.candidates.weights import JACKKNIFE_TERMS, MALLOWS_TERMS, SOLVERS, optimal_average
+from jaxavg.candidates.weights import JACKKNIFE_TERMS, MALLOWS_TERMS, optimal_average
 from jaxavg.estimators.base import Continuous, estimator
 from jaxavg.estimators.data import Data
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.status import Status, failure
+from jaxavg.solvers.iteration import SOLVERS
 
 
 @estimator

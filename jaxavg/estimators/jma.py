@@ -6,10 +6,11 @@ from jax.tree import static
 
 from jaxavg.backend.arguments import require_choice
 from jaxavg.candidates.models import Models, freeze
-from jaxavg.candidates.weights import JACKKNIFE_TERMS, SOLVERS, optimal_average
+from jaxavg.candidates.weights import JACKKNIFE_TERMS, optimal_average
 from jaxavg.estimators.base import continuous, estimator
 from jaxavg.estimators.data import Data
 from jaxavg.leastsq.fit import Fit
+from jaxavg.solvers.iteration import SOLVERS
 
 
 @estimator

@@ -18,10 +18,10 @@ from jaxavg.estimators.mma import MMA
 from jaxavg.leastsq.families import Family
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.status import unless_nonnegative
-from jaxavg.solvers.column_generation import ENTERING, Columns, generate, quadratic
+from jaxavg.solvers.column_generation import Columns, generate
 from jaxavg.solvers.glm import newton_settles
 from jaxavg.solvers.newton import Proposal, newton
-from jaxavg.solvers.simplex import at_optimum
+from jaxavg.solvers.simplex import at_optimum, quadratic
 
 
 @estimator
@@ -80,10 +80,8 @@ def _propose(family: Family, w: Array, data: tuple) -> Proposal:
     residuals = cholesky(hessian) @ (thetas - theta).T
     linear_costs = costs + 2 * (thetas - theta) @ gradient
 
-    table = lax.stop_gradient(residuals)
-    columns = Columns(lambda u: u @ table, lambda index: table[:, index])
-    twins, room = ~jnp.all(jnp.any(rows.basis[:, 1:] != 0, axis=0)), 1 + ENTERING + len(theta)
-    index, best, _, status = generate(columns, linear_costs, allowed, singles, twins, room)
+    twins, room = ~jnp.all(jnp.any(rows.basis[:, 1:] != 0, axis=0)), 1 + len(theta)
+    index, _, best, status = generate(Columns.of(residuals), linear_costs, allowed, room, twins)
     best = at_optimum(*quadratic(residuals[:, index], linear_costs[index], best > 0), best)
     step = jnp.zeros(len(w)).at[index].add(best) - w
     reach, share = rows.measure(theta, step @ thetas)

@@ -11,13 +11,14 @@ from jaxavg.backend.linalg import barrier, divide
 from jaxavg.candidates.base import Candidates
 from jaxavg.candidates.models import Models, freeze
 from jaxavg.candidates.nested import Nested
-from jaxavg.candidates.weights import MALLOWS_TERMS, SOLVERS, optimal_average
+from jaxavg.candidates.weights import MALLOWS_TERMS, optimal_average
 from jaxavg.estimators.base import continuous, estimator
 from jaxavg.estimators.data import Data
 from jaxavg.estimators.variance import error_variance
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.status import unless_nonnegative
 from jaxavg.solvers.isotonic import isotonic
+from jaxavg.solvers.iteration import SOLVERS
 
 
 @estimator

@@ -1,8 +1,9 @@
 """Column generation: minimise |E w|^2 + cost'w on the simplex, when E has very many columns.
 
-Each round solves exactly on a small active set, drops the columns at zero, and admits some with
-the smallest gradient. It ends when no column at all would lower the criterion. Where the gradient
-is dear, rounds use a sketch of it, which is corrected whenever it has no more to offer.
+Each round solves the problem on a working set of columns, as `simplex` does, drops those without
+weight, and admits a few whose gradient is least. It ends when no column at all would lower the
+criterion. Where the gradient is dear, rounds use a sketch of it, which is corrected whenever it
+finds nothing more.
 """
 
 from collections.abc import Callable
@@ -13,13 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.backend.batching import when
-from jaxavg.backend.products import inner_products
+from jaxavg.backend.batching import search, when
+from jaxavg.backend.linalg import barrier
 from jaxavg.leastsq.criteria import tie_tolerance
 from jaxavg.leastsq.status import Status, failure, first_failure
-from jaxavg.solvers.simplex import approach, finish, rounding
+from jaxavg.solvers.simplex import approach, finish, quadratic, rounding
+from jaxavg.solvers.supports import step_limit
 
-ENTERING = 8  # columns admitted in a round
+_ENTERING = 8  # columns admitted in a round: more save few rounds, and make each solve dearer
 _BUCKETS = 64  # runs of neighbouring columns, which are alike: a round admits one from each at most
 
 
@@ -30,115 +32,111 @@ class Columns(NamedTuple):
     take: Callable[[Array], Array]  # index -> E[:, index]
     sketch: Callable[[Array], Array] | None = None  # u -> roughly u @ E, at far less cost
 
+    @classmethod
+    def of(cls, table: Array) -> Columns:
+        return cls(lambda u: u @ table, lambda index: table[:, index])
+
+
+class WorkingSet(NamedTuple):
+    """Some columns of E, and the optimal weights on them. A spare place has weight 0."""
+
+    chosen: Array  # (places,) which columns
+    residuals: Array  # (rows, places) E[:, chosen]
+    weights: Array  # (places,)
+    status: Array
+
 
 class _Round(NamedTuple):
-    chosen: Array  # (room,) the column in each place
-    residuals: Array  # (rows, room)
-    weights: Array  # (room,) 0 in the free places
-    status: Array
-    bias: Array  # (m,) what the sketch missed when it was last corrected
-    exact: Array  # whether the next round corrects it
-    done: Array
+    working: WorkingSet
+    correction: Array  # (m,) what the sketch missed when it was last corrected
+    stalls: Array  # rounds in a row in which no column entered
     number: Array
 
 
-def quadratic(
-    residuals: Array, costs: Array, allowed: Array, origin: Array | None = None
-) -> tuple[Array, Array]:
-    """Q and c of the criterion. Measured from a good column, it keeps its digits at any n."""
-    if origin is None:
-        squares = jnp.sum(lax.stop_gradient(residuals) ** 2, axis=0)
-        origin = residuals[:, jnp.argmin(jnp.where(allowed, squares, np.inf))]
-    _, c, Q = inner_products(origin, residuals - origin[:, None])
-    return Q, c + costs / 2
-
-
 def generate(
-    columns: Columns, costs: Array, allowed: Array, promise: Array, twins: Array, room: int
-) -> tuple[Array, Array, Array, Array]:
-    """The (room,) columns of the optimum, their weights, E w and a status. No derivatives.
+    columns: Columns,
+    costs: Array,
+    allowed: Array,
+    room: int,
+    twins: Array | bool,
+    solver: str = "auto",
+) -> WorkingSet:
+    """The working set that holds the optimum. Pass its weights to `at_optimum` for derivatives.
 
     Args:
-        promise: (m,) a guess at each column's criterion, which picks the first active set.
+        costs, allowed: (m,) finite costs, and the columns that may have weight.
+        room: the most columns that the optimum can need.
         twins: whether columns may be equal. The first of them then takes the weight.
     """
-    barred = jnp.where(allowed, costs / 2, np.inf)
-
-    def price(old: _Round, mean: Array) -> tuple[Array, Array]:
-        if columns.sketch is None:
-            return columns.project(mean) + barred, old.bias
-        rough = columns.sketch(mean)
-        bias = when(old.exact, lambda: columns.project(mean) - rough, old.bias)
-        return rough + bias + barred, bias
+    offsets = jnp.where(allowed, costs / 2, np.inf)
 
     def advance(old: _Round) -> _Round:
-        first, w, held = old.number == 0, old.weights, old.weights > 0
-        mean, level = old.residuals @ w, costs[old.chosen] @ w / 2
-        scores, bias = lax.cond(
-            first,
-            lambda: (jnp.where(allowed, promise, np.inf), old.bias),
-            lambda: price(old, mean),
-        )
-        index, usable = _leaders(scores, twins, mean @ mean + jnp.abs(level))
-        usable &= ~jnp.any((index[:, None] == old.chosen) & held, axis=1)
+        index, residuals, w, _ = old.working
+        mean, cost = residuals @ w, costs[index] @ w / 2
+        gradient, correction = _projection(columns, mean, old)
+        entrants, new = _entrants(barrier(gradient + offsets), twins, mean @ mean + jnp.abs(cost))
+        new &= ~jnp.any((entrants[:, None] == index) & (w > 0), axis=1)
 
-        # Judge the leaders by their own residuals, which are more exact than the projection.
-        fresh = columns.take(index)
-        gaps = mean @ (mean[:, None] - fresh) + level - costs[index] / 2
-        size = jnp.abs(mean) @ (jnp.abs(fresh) + (jnp.abs(old.residuals) @ w)[:, None])
-        usable &= first | (gaps > rounding(size + jnp.abs(level) + jnp.abs(costs[index])))
+        # Judge them by their own residuals, which are more exact than the projection.
+        fresh = columns.take(entrants)
+        gaps = mean @ (mean[:, None] - fresh) + cost - offsets[entrants]
+        size = jnp.abs(mean) @ (jnp.abs(fresh) + (jnp.abs(residuals) @ w)[:, None])
+        new &= (old.number == 0) | (gaps > rounding(size + abs(cost) + abs(costs[entrants])))
 
-        seats = (_ordinal(~held)[:, None] == _ordinal(usable)) & ~held[:, None] & usable
-        seated = jnp.any(seats, axis=1)
-        index = jnp.where(seated, jnp.sum(seats * index, axis=1, dtype=index.dtype), old.chosen)
-        residuals = jnp.where(seated, fresh @ (seats.T * 1.0), old.residuals)
-        inside = held | seated
+        stay = jnp.argsort(w == 0)[:room]
+        index = jnp.append(index[stay], entrants)
+        residuals = jnp.hstack([residuals[:, stay], fresh])
+        inside, w = jnp.append(w[stay] > 0, new), jnp.pad(w[stay], (0, len(new)))
         Q, c = quadratic(residuals, costs[index], inside)
-        w, certified = finish(Q, c, inside, approach(Q, c, inside, "auto", w))
+        w, certified = finish(Q, c, inside, approach(Q, c, inside, solver, w))
         status = first_failure(
-            failure(jnp.any(usable) & jnp.all(held), Status.OVERFLOW),
             failure(~certified, Status.NOT_CONVERGED),
+            failure(jnp.sum(w > 0) > room, Status.OVERFLOW),
         )
-        stuck = ~jnp.any(seated & (w > 0))
-        done = stuck & (old.exact | (columns.sketch is None))
-        return _Round(index, residuals, w, status, bias, stuck & ~done, done, old.number + 1)
+        stalls = jnp.where(jnp.any(w[room:] > 0), 0, old.stalls + 1)
+        return _Round(WorkingSet(index, residuals, w, status), correction, stalls, old.number + 1)
 
-    index, zero, no = jnp.zeros(room, jnp.int32), jnp.int32(0), jnp.array(False)
+    def optimal(state: _Round) -> Array:
+        return state.stalls > (columns.sketch is not None)
+
+    def unfinished(state: _Round) -> Array:
+        return ~optimal(state) & (state.working.status == 0) & (state.number < 2 * step_limit(room))
+
+    index, zero = jnp.zeros(room + min(_ENTERING, len(costs)), int), jnp.int32(0)
     residuals = jnp.zeros(jax.eval_shape(columns.take, index).shape)
-    empty = _Round(index, residuals, jnp.zeros(room), zero, jnp.zeros_like(costs), no, no, zero)
-    # No derivative may enter the loop: jax 0.10 fails to take a second one through it.
-    step, read = jax.closure_convert(advance, empty)
-    read = lax.stop_gradient(read)
-    last = lax.while_loop(
-        lambda r: ~r.done & (r.number < 20 * room), lambda r: step(r, *read), empty
-    )
-    status = first_failure(last.status, failure(~last.done, Status.NOT_CONVERGED))
-    return last.chosen, last.weights, last.residuals @ last.weights, status
+    empty = WorkingSet(index, residuals, jnp.zeros(len(index)), zero)
+    start = _Round(empty, jnp.zeros_like(costs), zero, zero)
+    end = search(lambda: lax.while_loop(unfinished, advance, start))
+    status = first_failure(end.working.status, failure(~optimal(end), Status.NOT_CONVERGED))
+    return end.working._replace(status=status)
 
 
-def _ordinal(flags: Array) -> Array:
-    """How many flags are set before each."""
-    return flags @ np.tri(len(flags), k=-1).T
+def _projection(columns: Columns, mean: Array, old: _Round) -> tuple[Array, Array]:
+    """(m,) mean @ E, and the sketch's correction. After a stall it is exact."""
+    if columns.sketch is None:
+        return columns.project(mean), old.correction
+    rough = columns.sketch(mean)
+    correction = when(old.stalls > 0, lambda: columns.project(mean) - rough, old.correction)
+    return rough + correction, correction
 
 
-def _leaders(scores: Array, twins: Array, scale: Array) -> tuple[Array, Array]:
-    """Some columns with low scores, the lowest first, and which are finite and distinct."""
-    buckets = min(_BUCKETS, len(scores))
-    width = -(-len(scores) // buckets)
-    table = jnp.pad(scores, (0, buckets * width - len(scores)), constant_values=np.inf)
+def _entrants(gradient: Array, twins: Array | bool, scale: Array) -> tuple[Array, Array]:
+    """The column of least gradient in each of the best buckets, and which are fit to enter."""
+    buckets = min(_BUCKETS, len(gradient))
+    width = -(-len(gradient) // buckets)
+    table = jnp.pad(gradient, (0, buckets * width - len(gradient)), constant_values=np.inf)
     table = table.reshape(buckets, width)
     lows = jnp.min(table, axis=1)
-    ahead = jnp.where(np.tri(buckets, k=-1), lows <= lows[:, None], lows < lows[:, None])
-    places = np.arange(min(ENTERING, buckets))[:, None] == jnp.sum(ahead, axis=1)
-    chosen = jnp.sum(places * np.arange(buckets), axis=1)
-    lows = lows[chosen]
+    lows, best = (a[:_ENTERING] for a in lax.sort_key_val(lows, jnp.arange(buckets)))
 
     def first(hits: Array) -> Array:
-        index = jnp.arange(hits.shape[1], dtype=jnp.int32)
-        return jnp.min(jnp.where(hits, index, index[-1]), axis=1)
+        places = jnp.arange(hits.shape[1], dtype=np.int32)
+        return jnp.min(jnp.where(hits, places, places[-1]), axis=1).astype(int)
 
-    index = (chosen * width).astype(jnp.int32) + first(table[chosen] == lows[:, None])
-    noise = tie_tolerance() * (scale + jnp.abs(lows[:, None]))
-    index = when(twins, lambda: first(jnp.abs(scores - lows[:, None]) <= noise), index)
+    def first_twin() -> Array:
+        noise = tie_tolerance() * (scale + jnp.abs(lows[:, None]))
+        return first(jnp.abs(gradient - lows[:, None]) <= noise)
+
+    index = when(twins, first_twin, best * width + first(table[best] == lows[:, None]))
     repeated = jnp.any((index[:, None] == index) & np.tri(len(index), k=-1, dtype=bool), axis=1)
-    return jnp.minimum(index, len(scores) - 1), (lows < np.inf) & ~repeated
+    return jnp.minimum(index, len(gradient) - 1), (lows < np.inf) & ~repeated

@@ -15,15 +15,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxavg.backend.linalg import diagonal, eps, invert_psd, restrict, tiny
+from jaxavg.backend.products import inner_products
 from jaxavg.solvers.isotonic import isotonic
 from jaxavg.solvers.iteration import Stopping, iterate, load_jaxopt, stopping
-from jaxavg.solvers.supports import damping, solve_on_support, step_limit
+from jaxavg.solvers.supports import damping, least_pivot, solve_on_support, step_limit
 
 # By then jaxopt has the support of nested models, and of most others. A batch waits for its slowest
 # member, and a study of listed models that waits for every support takes 1.7 times as long.
 _ITERATIONS = 64
+
+
+def quadratic(
+    residuals: Array, costs: ArrayLike, allowed: Array, origin: Array | None = None
+) -> tuple[Array, Array]:
+    """Q and c for |residuals w|^2 + costs'w, halved and less a constant.
+
+    They keep their digits at any n if they are measured from an `origin` near the optimal
+    residuals. By default that is the shortest allowed column.
+    """
+    if origin is None:
+        squares = jnp.sum(lax.stop_gradient(residuals) ** 2, axis=0)
+        origin = residuals[:, jnp.argmin(jnp.where(allowed, squares, np.inf))]
+    _, c, Q = inner_products(origin, residuals - origin[:, None])
+    return Q, c + costs / 2
 
 
 def solve_simplex(
@@ -145,10 +162,13 @@ def finish(Q: Array, c: Array, allowed: Array, start: Array) -> tuple[Array, Arr
         # Go to the minimum on the support, or as far as the first weight that reaches 0.
         face = _Face.through(Q, c, old.w, old.support)
         side = face.side(Q @ old.w + c)[:, None]
-        move = face.move(solve_on_support(face.H, face.ridge, face.free, side)[0][:, 0])
+        solution, pivots = solve_on_support(face.H, face.ridge, face.free, side)
+        # jaxopt may spread weight over models that others span. The repairs never do.
+        spanned = (old.steps == 0) & face.free & ~(pivots > least_pivot() * face.size)
+        move = jnp.where(jnp.any(spanned), 0, face.move(solution[:, 0]))
         reach = jnp.where(move < 0, old.w / -move, np.inf)
         length = jnp.min(reach, initial=1)
-        support = old.support & (reach > length)
+        support = old.support & (reach > length) & ~spanned
         w = jnp.maximum(old.w + length * move, 0) * support
         w /= jnp.sum(w)
 
@@ -180,14 +200,18 @@ class _Face(NamedTuple):
     pivot: Array
     free: Array  # (m,) the other models of the face
     H: Array
-    ridge: Array
+    size: Array  # (m,) of the terms in H's diagonal, which sets its rounding error
 
     @classmethod
     def through(cls, Q: Array, c: Array, w: Array, support: Array) -> _Face:
         pivot = jnp.argmax(w)
-        terms = abs(diagonal(Q)) + abs(Q[pivot]) + abs(Q[pivot, pivot]) + eps() * abs(c - c[pivot])
+        size = abs(diagonal(Q)) + abs(Q[pivot]) + abs(Q[pivot, pivot]) + eps() * abs(c - c[pivot])
         free = support & (np.arange(len(w)) != pivot)
-        return cls(pivot, free, hessian_about(Q, pivot), 2 * damping(len(w)) * terms + tiny())
+        return cls(pivot, free, hessian_about(Q, pivot), size)
+
+    @property
+    def ridge(self) -> Array:
+        return 2 * damping(len(self.H)) * self.size + tiny()
 
     def side(self, gradient: Array) -> Array:
         return (gradient[self.pivot] - gradient) * self.free

@@ -153,3 +153,11 @@ _WIDTHS = (0.15, 0.35, 0.6)
 def step_limit(unknowns: int) -> int:
     """Active-set steps after which a solver gives up. A sound problem takes a few per unknown."""
     return 10 * unknowns + 50
+
+
+def least_pivot() -> float:
+    """A column counts as dependent if it keeps under this share of its sum of squares.
+
+    That only takes it out of a guess at the support. It enters again if the optimum needs it.
+    """
+    return eps() ** 0.5
