@@ -74,6 +74,8 @@ def _resolve(value: Any, encoding: Encoding, used: np.ndarray) -> Any:
     """An estimator, with what it or any estimator in it has by term or by row restated for X."""
     if type(value) in (list, tuple, dict):
         entries = value if isinstance(value, dict) else dict(enumerate(value))
+        if set(map(type, entries.values())) <= {int, float, str}:  # a row of a large matrix
+            return value
         new = {key: _resolve(entry, encoding, used) for key, entry in entries.items()}
         if all(new[key] is entry for key, entry in entries.items()):
             return value
@@ -94,11 +96,11 @@ def _resolve(value: Any, encoding: Encoding, used: np.ndarray) -> Any:
 
 def _by_column(models: Any, encoding: Encoding) -> np.ndarray | None:
     """(m, p) the columns of each model, if `models` gives their terms."""
-    if isinstance(models, list | tuple) and all(isinstance(row, list | tuple) for row in models):
-        if all(isinstance(name, str) for row in models for name in row):
-            terms = [list(encoding.formula.find("models", row)) for row in models]
-            return np.array([np.isin(encoding.term_of, row) for row in terms])
-    elif not hasattr(models, "shape"):
+    rows = models.tolist() if hasattr(models, "tolist") else models
+    if not (isinstance(rows, list | tuple) and all(isinstance(row, list | tuple) for row in rows)):
         return None
-    by_term = np.shape(models)[1:] == (len(encoding.formula.terms),) != (len(encoding.names),)
-    return np.asarray(models)[:, encoding.term_of] if by_term else None
+    if all(isinstance(name, str) for row in rows for name in row):
+        terms = [list(encoding.formula.find("models", row)) for row in rows]
+        return np.array([np.isin(encoding.term_of, row) for row in terms])
+    by_term = set(map(len, rows)) == {len(encoding.formula.terms)} != {len(encoding.names)}
+    return np.array(rows)[:, encoding.term_of] if by_term else None

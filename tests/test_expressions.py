@@ -5,6 +5,7 @@ import pickle
 from types import SimpleNamespace
 
 import formulaic.transforms
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import patsy
@@ -251,6 +252,7 @@ def test_formulaics_own_functions_in_the_callers_scope():
         ("I(u.map(lambda u: math.log(u) * power))", lambda n: 2 * np.log(n.u)),
         ("poly(u, 2, raw=True)[:, 1]", lambda n: n.u**2),
         ("C(pd.cut(u, [0, 5, 10]))", lambda n: n.u > 5),
+        ("jnp.tanh(v.to_numpy())", lambda n: np.tanh(n.v)),
         ("positive(v)", lambda n: n.v.clip(lower=0)),
         ("lag(u)", lambda n: n.u.shift()),
         ("lag(u, -1)", lambda n: n.u.shift(-1)),
@@ -259,7 +261,7 @@ def test_formulaics_own_functions_in_the_callers_scope():
     ],
 )
 def test_new_rows_get_the_fits_statistics(term, expected):
-    columns = Columns(term, DATA, pd=pd, math=math, power=2, positive=positive)
+    columns = Columns(term, DATA, pd=pd, math=math, jnp=jnp, power=2, positive=positive)
     for fitted in (columns, pickle.loads(pickle.dumps(columns))):
         assert_allclose(fitted.on(NEW)[:, 0], expected(NEW))
         assert_allclose(fitted.on(DATA.loc[columns.X.index[::-7]]), columns.X[::-7])
@@ -304,6 +306,8 @@ def test_what_depends_on_other_rows_is_known_only_in_the_fits_rows(term, rows):
 def test_a_vector_from_outside_is_not_reused_for_as_many_new_rows():
     with pytest.raises(ValueError, match="other rows"):
         Columns("u + I(outside)", DATA, outside=np.arange(N)).on(DATA.assign(u=0))
+    with pytest.raises(ValueError, match="other rows"):
+        Columns("I(u * outside)", DATA, outside=DATA.v[:50]).on(DATA.assign(u=0))
 
 
 def test_the_callers_values_stay_as_they_were_fitted():

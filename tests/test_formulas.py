@@ -12,7 +12,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from jaxavg.frames import encoding
+from jaxavg.frames import encoding, limits
 from jaxavg.frames.formula import Formula
 
 DATA = sample()
@@ -223,8 +223,10 @@ def test_too_many_columns_are_refused(right):
 
 
 def test_too_many_numbers_are_refused_and_new_rows_come_in_parts(monkeypatch):
-    monkeypatch.setattr(encoding, "MAX_NUMBERS", 10 * N)
-    with pytest.raises(ValueError, match="limit of 600 numbers"):
-        Columns("C(u)", DATA)
+    monkeypatch.setattr(limits, "MAX_NUMBERS", 10 * N)
+    monkeypatch.setattr(encoding, "_NUMBERS_AT_ONCE", 200)
+    for right in ("C(u)", "bs(u, df=20)"):
+        with pytest.raises(ValueError, match="limit of 600 numbers"):
+            Columns(right, DATA)
     columns = Columns("g*h*k", DATA)
     assert_allclose(columns.on(DATA), columns.X)

@@ -40,6 +40,17 @@ def test_numbers_with_markers_or_formats_are_not(levels, example):
         Columns("band", DATA.assign(band=np.resize(levels, N)))
 
 
+@pytest.mark.parametrize("code", [-99, -999, 9999, 999.9])
+def test_a_code_for_missing_values_is_pointed_out(code):
+    with pytest.warns(UserWarning, match=rf"'u' holds {code}.*na_values=\[{code}\]"):
+        Columns("I(u**2)", DATA.assign(u=DATA.u.mask(DATA.h == "s", code)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_nines_among_their_like_or_as_a_level_pass():
+    Columns("price + C(code)", DATA.assign(price=np.linspace(5, 999, N), code=[1, 2, -99] * 20))
+
+
 def with_total(data, place, **labels):
     total = data.sum(numeric_only=True).to_frame().T.assign(**labels)
     return pd.concat([data[:place], total, data[place:]], ignore_index=True)
@@ -51,6 +62,11 @@ def with_total(data, place, **labels):
 def test_a_row_of_totals_is_refused(place, digits, right):
     with pytest.raises(ValueError, match=f"Row {place} holds totals of 'y' and"):
         Columns(right, with_total(DATA, place).round(digits))
+
+
+def test_a_small_tables_last_row_of_totals_is_refused():
+    with pytest.raises(ValueError, match="Row 4 holds totals"):
+        Columns("u", {"y": [3, 5, 2, 4, 14], "u": [1, 2, 1, 3, 7]})
 
 
 @pytest.mark.parametrize("label", ["TOTAL", "Grand total", "Insgesamt", "合计"])

@@ -15,8 +15,10 @@ import numpy as np
 import pandas as pd
 
 from jaxavg.frames.formula import Formula, Term, Variable
-from jaxavg.frames.table import numbers, on_levels
-from jaxavg.frames.transforms import DECLARED, Declaration, check_width
+from jaxavg.frames.limits import check_width
+from jaxavg.frames.misread import check_factor
+from jaxavg.frames.table import is_real, numbers, on_levels
+from jaxavg.frames.transforms import DECLARED, Declaration
 from jaxavg.frames.variables import Values
 from jaxavg.leastsq.spec import Margin
 
@@ -46,7 +48,16 @@ class Coding:
     levels: list[Any] | None = None
 
     @classmethod
-    def of_numbers(cls, variable: Variable, values: Values) -> Coding:
+    def of(cls, variable: Variable, values: Values, used: np.ndarray) -> Coding:
+        """From its values, of which the `used` ones are fitted."""
+        if values.ndim == 2 or is_real(values):
+            return cls._of_numbers(variable, values)
+        if not isinstance(values.dtype, pd.CategoricalDtype):
+            check_factor(variable.label, values)
+        return cls._of_factor(variable, values, used)
+
+    @classmethod
+    def _of_numbers(cls, variable: Variable, values: Values) -> Coding:
         if values.ndim == 1:
             return cls(Basis(variable, [variable.label]))
         names = [f"{variable.label}[{name}]" for name in values.columns]
@@ -54,7 +65,7 @@ class Coding:
         return cls(Basis(variable, names), Basis(variable, names[1:]) if spans_intercept else None)
 
     @classmethod
-    def of_factor(cls, variable: Variable, values: pd.Series, used: np.ndarray) -> Coding:
+    def _of_factor(cls, variable: Variable, values: pd.Series, used: np.ndarray) -> Coding:
         spans_intercept, contrasts, all_levels = values.attrs.get(DECLARED, Declaration(True))
         found = pd.Categorical(values.array[used])
         levels = (found if all_levels else found.remove_unused_categories()).categories.tolist()

@@ -4,36 +4,24 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxavg.backend.host import aligned_empty
 from jaxavg.frames.coding import Block, Coding, code_terms
 from jaxavg.frames.formula import INTERCEPT, Formula, Variable
-from jaxavg.frames.layout import check_layout
-from jaxavg.frames.misread import check_factor
-from jaxavg.frames.table import Table, is_real, numbers
-from jaxavg.frames.variables import Recipe, Values
+from jaxavg.frames.layout import check_codes, check_layout
+from jaxavg.frames.limits import check_size
+from jaxavg.frames.rows import CompleteRows, as_response, as_weights, complete
+from jaxavg.frames.table import Table
+from jaxavg.frames.variables import Recipe
 from jaxavg.leastsq.spec import Margin
 
-# X may hold this many numbers (1.6 GB), or be this many times as wide as the columns that it reads.
-MAX_NUMBERS, MAX_WIDENING = 200_000_000, 10
-_ROWS_AT_ONCE = 1024  # transposed into X: they stay in cache
+_NUMBERS_AT_ONCE = 2**24  # in one part of the X of new rows
+_ROWS_AT_ONCE = 2048  # transposed into X: they stay in cache
 
 type Encoded = dict[Variable, np.ndarray]  # see `Coding.encode`
-
-
-class CompleteRows(NamedTuple):
-    """The rows of a table in which nothing that the fit needs is missing, as arrays."""
-
-    table: Table
-    used: np.ndarray  # (len(table),) booleans
-    missing: dict[str, int]  # how many values each variable lacks, where it lacks any
-    X: np.ndarray
-    y: np.ndarray
-    weight: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -51,47 +39,43 @@ class Encoding:
     def learn(
         cls, text: str, table: Table, sample_weight: Any, caller: Mapping[str, Any]
     ) -> tuple[Encoding, CompleteRows]:
-        weights = sample_weight if isinstance(sample_weight, str) else None
-        formula, weights = Formula.parse(text, table.names, weights), weights or "sample_weight"
+        """The encoding, and the rows to fit. `caller` has the variables in the user's scope."""
+        weight_column = sample_weight if isinstance(sample_weight, str) else None
+        formula = Formula.parse(text, table.names, weight_column)
         if not len(table):
             raise ValueError("The data have no rows: pass at least one.")
-        y = _response(formula.response, table, caller)
-        recipes, values = [], {}
-        for variable in formula.variables:
-            recipe, values[variable] = Recipe.learn(variable, table, caller)
-            recipes.append(recipe)
-        factors = [variable for variable in values if _is_factor(variable, values[variable])]
+        y = as_response(formula.response.label, Recipe.learn(formula.response, table, caller)[1])
+        learnt = [Recipe.learn(variable, table, caller) for variable in formula.variables]
+        values = {recipe.variable: column for recipe, column in learnt}
         needed = [(formula.response.label, y), *((v.label, values[v]) for v in values)]
-        weight = None
         if sample_weight is not None:
-            weight = _weights(weights, table.argument(weights, sample_weight), table)
-            needed.append((weights, pd.Series(weight, copy=False)))
-        used, missing = _complete(needed, table)
+            name = weight_column or "sample_weight"
+            needed.append((name, as_weights(name, table.argument(name, sample_weight), table)))
+        used, missing = complete(needed, table)
         if not used.any():
             name = max(missing, key=missing.__getitem__)
             raise ValueError(
                 f"No row is complete: {name!r} is missing in {missing[name]} of {len(table)}. "
                 "Leave it out, or check how the file was read."
             )
+        weight = None if sample_weight is None else needed[-1][1].to_numpy()[used]
         check_layout(table, formula.columns, used)
 
-        codings = {
-            v: Coding.of_factor(v, values[v], used)
-            if v in factors
-            else Coding.of_numbers(v, values[v])
-            for v in values
-        }
-        encoding = cls(formula, recipes, codings, *code_terms(formula, codings), cells={})
-        encoding._check(int(used.sum()))
+        codings = {v: Coding.of(v, values[v], used) for v in values}
+        numeric = [formula.response, *(v for v in values if codings[v].levels is None)]
+        check_codes(table, dict.fromkeys(name for v in numeric for name in v.columns))
+        blocks, margins = code_terms(formula, codings)
+        encoding = cls(formula, [recipe for recipe, _ in learnt], codings, blocks, margins, {})
+        rows = np.flatnonzero(used)
+        check_size(len(rows), len(encoding.names), len(formula.columns))
+        encoding._check_names()
         encoded = {v: codings[v].encode(values[v], used) for v in values}
-        for term, levels, shape in encoding._levels(
-            encoded, used if weight is None else used & (weight > 0)
-        ):
+        counted = rows if weight is None else rows[weight > 0]
+        for term, levels, shape in encoding._levels(encoded, counted):
             encoding.cells[term] = np.zeros(shape, bool)
             encoding.cells[term][levels] = True
-        X = encoding._matrix(encoded, np.flatnonzero(used))
-        weight = None if weight is None else weight[used]
-        return encoding, CompleteRows(table, used, missing, X, y.to_numpy(float)[used], weight)
+        X = encoding._matrix(encoded, rows)
+        return encoding, CompleteRows(table, used, missing, X, y.to_numpy()[used], weight)
 
     @cached_property
     def names(self) -> list[str]:
@@ -111,17 +95,17 @@ class Encoding:
         The fit was to `original`, and depends on these `terms`.
         """
         values = {recipe.variable: recipe.apply(table, original) for recipe in self.recipes}
-        used = _complete([(v.label, values[v]) for v in values], table)[0]
+        used = complete([(v.label, values[v]) for v in values], table)[0]
         encoded = {v: self.codings[v].encode(values[v], used) for v in values}
         rows = np.flatnonzero(used)
-        for term, levels, _ in self._levels(encoded, used):
+        for term, levels, _ in self._levels(encoded, rows):
             if term in terms and not (fitted := self.cells[term][levels]).all():
                 raise ValueError(
                     f"Row {table.index[rows[np.argmin(fitted)]]} has levels of "
                     f"{self.formula.labels[term]!r} that no fitted row has, so their effect is "
                     "unknown. Recode or drop such rows."
                 )
-        step = MAX_NUMBERS // 10 // max(1, len(self.names))
+        step = _NUMBERS_AT_ONCE // max(1, len(self.names))
         for first in range(0, len(rows), step):
             yield rows[first : first + step], self._matrix(encoded, rows[first : first + step])
 
@@ -144,14 +128,7 @@ class Encoding:
             X[first : first + len(part)] = np.concatenate(columns).T
         return X
 
-    def _check(self, n: int) -> None:
-        p = len(self.names)
-        if n * p > MAX_NUMBERS and p > MAX_WIDENING * len(self.formula.columns):
-            raise ValueError(
-                f"The formula expands to {p:,} columns of {n:,} rows, more than the limit of "
-                f"{MAX_NUMBERS:,} numbers. Merge rare levels, drop an interaction, or build the "
-                "columns yourself and use `fit`."
-            )
+    def _check_names(self) -> None:
         if self.formula.intercept and INTERCEPT in self.names:
             raise ValueError(f"A column is named {INTERCEPT!r}: drop it, or start with '0 +'.")
         for names in (self.formula.labels, self.names):
@@ -160,52 +137,3 @@ class Encoding:
                     f"Two parts of the formula would both be called {repeated[0]!r}. Rename the "
                     "column or the level that has that name."
                 )
-
-
-def _response(variable: Variable, table: Table, caller: Mapping[str, Any]) -> pd.Series:
-    values = Recipe.learn(variable, table, caller)[1]
-    if values.size != len(table):
-        raise ValueError(f"The response {variable.label!r} must be a single column.")
-    column = values if values.ndim == 1 else values.iloc[:, 0]
-    return pd.Series(numbers(variable.label, column), copy=False)
-
-
-def _is_factor(variable: Variable, values: Values) -> bool:
-    if values.ndim == 2 or is_real(values):
-        return False
-    if not isinstance(values.dtype, pd.CategoricalDtype):
-        check_factor(variable.label, values)
-    return True
-
-
-def _weights(name: str, column: pd.Series, table: Table) -> np.ndarray:
-    values = numbers(name, column).astype(float, copy=False)
-    if np.any(values < 0):
-        row = np.argmax(values < 0)
-        raise ValueError(f"{name!r} is negative in row {table.index[row]}: weights are 0 or more.")
-    return values
-
-
-def _complete(
-    variables: list[tuple[str, Values]], table: Table
-) -> tuple[np.ndarray, dict[str, int]]:
-    """The rows in which nothing is missing, and how many values each named variable lacks."""
-    used, missing, infinite = np.ones(len(table), bool), {}, {}
-    for name, values in variables:
-        if values.ndim == 2 or is_real(values):
-            array = values.to_numpy() if values.ndim == 2 else numbers(name, values)[:, None]
-            if np.isfinite(array).all():
-                continue
-            gaps, infinite[name] = np.isnan(array).any(axis=1), np.isinf(array).any(axis=1)
-        else:
-            gaps = values.isna().to_numpy()
-        if gaps.any():
-            used &= ~gaps
-            missing[name] = int(gaps.sum())
-    for name, rows in infinite.items():
-        if (rows := rows & used).any():
-            raise ValueError(
-                f"{name!r} is infinite in row {table.index[np.argmax(rows)]} "
-                f"({rows.sum()} in all). Drop such rows, or set them to NaN."
-            )
-    return used, missing

@@ -7,10 +7,11 @@ Of the caller's variables, the record holds only what the steps need.
 
 import ast
 import copy
-import importlib
+import pkgutil
+import sys
 from collections.abc import Callable, Container, Iterable, Mapping, Sized
 from dataclasses import replace
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,9 @@ class Recorder:
     def is_row_by_row(self, step: Step) -> bool:
         """Whether a row's result is sure to depend on that row's columns alone."""
         if isinstance(step, Constant):
-            return not (isinstance(step.value, Sized) and len(step.value) == len(self.table))
+            by_place = isinstance(step.value, Sized) and np.iterable(step.value)
+            by_label = isinstance(step.value, pd.Series | pd.DataFrame)
+            return not (by_label or (by_place and len(step.value) == len(self.table)))
         return isinstance(step, Column) or step.row_by_row
 
     def _record(self, node: ast.expr) -> tuple[Step, Computed]:
@@ -160,11 +163,22 @@ class Recorder:
 
 def _kept(step: Step) -> Step:
     """The step in a form that can be pickled, and that the caller cannot change afterwards."""
-    if isinstance(step, Constant) and isinstance(step.value, ModuleType):
-        return Operation(f"_0({step.value.__name__!r})", (Constant(importlib.import_module),))
-    if isinstance(step, Constant) and isinstance(step.value, list | dict | set | _Arrays):
-        return replace(step, value=copy.deepcopy(step.value))
-    return step
+    if not isinstance(step, Constant):
+        return step
+    if address := _address(step.value):
+        return Operation(f"_0({address!r})", (Constant(pkgutil.resolve_name),))
+    is_mutable = isinstance(step.value, list | dict | set | _Arrays)
+    return replace(step, value=copy.deepcopy(step.value)) if is_mutable else step
+
+
+def _address(value: Any) -> str | None:
+    """Where to import a module or a compiled function such as `jnp.tanh`, which do not pickle."""
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if not callable(value) or isinstance(value, FunctionType):
+        return None
+    module, name = getattr(value, "__module__", ""), getattr(value, "__name__", "")
+    return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is value else None
 
 
 def _split(node: ast.expr) -> tuple[ast.expr, list[ast.expr]]:

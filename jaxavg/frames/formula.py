@@ -18,15 +18,11 @@ from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Token
 
 from jaxavg.frames.expressions import columns_in, mark_columns
+from jaxavg.frames.limits import check_interactions
 from jaxavg.frames.misread import UNNAMED, explain_absence, quoted
 
 INTERCEPT = "Intercept"
-MAX_INTERACTIONS = 5_000  # every pair of 100 columns
-_MAX_PRODUCTS = 20 * MAX_INTERACTIONS  # of two sums of terms, before repeats are dropped
-_TOO_MANY = (
-    f"The formula expands to more than the limit of {MAX_INTERACTIONS:,} interactions. "
-    "Use a lower power or fewer terms, or build the columns yourself and use `fit`."
-)
+_REPEATS = 20  # two sums whose products are more than this times the limit are not multiplied
 
 # A name between backticks, a string, or a word.
 _PIECE = re.compile(r"""`[^`]+`|(?i:[rfb]*)("|')(?:\\.|(?!\1)[^\\])*\1|\w+""")
@@ -186,7 +182,7 @@ class _Parser:
             if (name := label.strip("`")) not in self.columns:
                 raise ValueError(explain_absence(name, self.columns))
             return _set_of([(self._known(Variable.of_column(name)),)])
-        code = re.sub(_STAND_IN, lambda match: _as_python(self._hidden[int(match[1])]), token.token)
+        code = _STAND_IN.sub(lambda match: _as_python(self._hidden[int(match[1])]), token.token)
         tree = mark_columns(ast.parse(code, mode="eval").body, self.columns)
         return _set_of([(self._known(Variable(label, ast.unparse(tree), columns_in(tree))),)])
 
@@ -236,8 +232,7 @@ def _set_of(terms: Iterable[Term]) -> _Terms:
 
 
 def _products(left: _Terms, right: _Terms) -> _Terms:
-    if len(left) * len(right) > _MAX_PRODUCTS:
-        raise ValueError(_TOO_MANY)
+    check_interactions(len(left) * len(right) // _REPEATS)
     products = _set_of(tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values())
     _check_count(products.values())
     return products
@@ -261,5 +256,4 @@ def _power(base: _Terms, exponent: str) -> _Terms:
 
 
 def _check_count(terms: Iterable[Term]) -> None:
-    if sum(len(term) > 1 for term in terms) > MAX_INTERACTIONS:
-        raise ValueError(_TOO_MANY)
+    check_interactions(sum(len(term) > 1 for term in terms))

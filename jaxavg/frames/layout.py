@@ -13,9 +13,11 @@ import pandas as pd
 from jaxavg.frames.table import Table, is_real, numbers
 
 _TOTAL = re.compile(
-    r"(?i)\b(?:(?:sub)?tota\w*|sums?|summ[ae]|som(?:me|a)|suma|\w*gesamt\w*|all|overall|итого|всего)\b"
+    r"(?i)\b(?:(?:sub)?tota\w*|sums?|summ[ae]|somme|s[ou]ma|\w*gesamt\w*|all|overall|итого)\b"
     r"|[合总總小][计計]"
 )
+_NINES = re.compile(r"-?99+(?:\.9+)?")
+_APART = 2  # times the range of the other values
 _COLUMNS = 4  # numeric ones searched for totals: more would add time and no certainty
 _ROUNDING = 0.02  # the share by which a total may miss the sum of rounded values
 _SUBTOTALS = 0.25  # the largest share of the rows that may be totals
@@ -25,12 +27,10 @@ _COINCIDENCE = 1e-4  # a row with no such word is a total if its match is less l
 def check_layout(table: Table, names: Iterable[str], used: np.ndarray) -> None:
     """Refuse a row of totals among the `used` rows, and point out shifted columns."""
     numeric = itertools.islice((name for name in names if is_real(table[name])), _COLUMNS)
-    columns = {
-        name: np.nan_to_num(numbers(name, table[name]), posinf=0, neginf=0) for name in numeric
-    }
-    for row, summed in _totals(
-        table, {name: c.astype(float, copy=False) for name, c in columns.items()}
-    ):
+    columns = {name: numbers(name, table[name]).astype(float) for name in numeric}
+    for values in columns.values():
+        values[~np.isfinite(values)] = 0
+    for row, summed in _totals(table, columns):
         if used[row]:
             raise ValueError(
                 f"Row {table.index[row]} holds totals of {' and '.join(map(repr, summed))}, and is "
@@ -38,11 +38,28 @@ def check_layout(table: Table, names: Iterable[str], used: np.ndarray) -> None:
             )
     numbered = table.index.name is not None or table.index.equals(pd.RangeIndex(len(table)))
     if not numbered and table.data.iloc[:, -1].isna().all():
-        warnings.warn(
+        _warn(
             f"The last column, {table.names[-1]!r}, is empty. If the file's rows end with a "
-            "separator, pandas has shifted every column: read it with index_col=False.",
-            skip_file_prefixes=(str(Path(__file__).parent.parent),),
+            "separator, pandas has shifted every column: read it with index_col=False."
         )
+
+
+def check_codes(table: Table, names: Iterable[str]) -> None:
+    """Point out a number such as -999, far from all the others. It may be real, so it stays."""
+    for name in (name for name in names if table[name].dtype.kind in "iuf"):
+        values = numbers(name, table[name])
+        for code in (np.fmin.reduce(values), np.fmax.reduce(values)):
+            if _NINES.fullmatch(f"{code:.12g}"):
+                rest = values[np.isfinite(values) & (values != code)].astype(float)
+                if len(rest) and np.abs(rest - code).min() > _APART * np.ptp(rest) > 0:
+                    _warn(
+                        f"{name!r} holds {code:.12g}, far from its other values. If that marks a "
+                        f"missing value, read the file with na_values=[{code:.12g}]."
+                    )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, skip_file_prefixes=(str(Path(__file__).parent.parent),))
 
 
 def _totals(table: Table, columns: dict[str, np.ndarray]) -> Iterator[tuple[int, list[str]]]:
@@ -52,14 +69,23 @@ def _totals(table: Table, columns: dict[str, np.ndarray]) -> Iterator[tuple[int,
     largest = [int(np.argmax(np.abs(values))) for values in columns.values()]
     for row in dict.fromkeys([*largest, *itertools.chain(*halves.values())]):
         summed = [name for name in columns if row in halves[name]]
-        if len(summed) > 1 and math.prod(_chance(columns[n], row) for n in summed) < _COINCIDENCE:
+        if len(summed) > 1 and _is_no_coincidence(columns, summed, row):
             yield row, summed
         labelled = _labelled(table, row)
         if labelled is not None and labelled.mean() <= _SUBTOTALS:
             summed = [name for name, values in columns.items() if _adds_up(values, labelled)]
             # Many such rows may be a group like any other, which matches in one column by chance.
-            if len(summed) >= min(2, labelled.sum(), len(columns)) and summed:
+            if len(summed) >= min(2, labelled.sum(), len(columns)):
                 yield row, summed
+
+
+def _is_no_coincidence(columns: dict[str, np.ndarray], summed: list[str], row: int) -> bool:
+    """An exact match at the foot of the first two columns needs no more evidence."""
+    first = list(columns.values())[:2]
+    if row == len(first[0]) - 1 and all(math.isclose(2 * c[row], c.sum()) for c in first):
+        return True
+    chance = math.prod(_chance(columns[name], row) for name in summed)
+    return chance * math.comb(len(columns), len(summed)) < _COINCIDENCE
 
 
 def _adds_up(values: np.ndarray, totals: np.ndarray) -> bool:

@@ -13,10 +13,9 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 from formulaic.transforms.hashed import md5_to_int
 
+from jaxavg.frames.limits import check_size, check_width
 from jaxavg.frames.table import on_levels
 
-# The columns that factors and splines may add. Each is dense, and a fit costs their square.
-MAX_CODED = 2_000
 DECLARED = "jaxavg"  # the key of a `Declaration` in the `attrs` of a transform's result
 
 
@@ -26,15 +25,6 @@ class Declaration(NamedTuple):
     spans_intercept: bool
     contrasts: Contrasts = TreatmentContrasts()
     all_levels: bool = False  # whether levels that no row has still count
-
-
-def check_width(label: str, columns: int) -> None:
-    if columns > MAX_CODED:
-        raise ValueError(
-            f"With {label!r}, the formula's factors and splines need more than the limit of "
-            f"{MAX_CODED:,} columns. Merge rare levels, drop an interaction, or take out fixed "
-            "effects first by subtracting group means."
-        )
 
 
 def C(
@@ -99,7 +89,9 @@ class _Learning:
         known, x = ~np.isnan(x).any(axis=1), x.reshape(np.shape(data))
         if not _state:
             given = inspect.signature(transform).bind(x, *args, **options).arguments
-            check_width(self.name, max(given.get("df") or 0, given.get("degree", 0)))
+            width = max(given.get("df") or 0, given.get("degree", 0))
+            check_width(self.name, width)
+            check_size(len(x), width, 1)
             transform(x[known], *args, _state=_state, **options)
             self._mend(_state, x[known], given.get("degree", 3))
         return transform(x, *args, _state=_state, **options)

@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 lazy from matplotlib.figure import Figure
 
 from jaxavg.backend.arguments import require_count, require_scalar
-from jaxavg.frames.encoding import CompleteRows, Encoding
+from jaxavg.frames.encoding import Encoding
 from jaxavg.frames.formula import INTERCEPT
 from jaxavg.frames.misread import listing
+from jaxavg.frames.rows import CompleteRows
 from jaxavg.frames.table import Table
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.spec import Spec
