@@ -48,6 +48,7 @@ def jackknife(formula, data, cluster, weights):
 
 
 @pytest.mark.parametrize("formula", [FORMULA, "y ~ 0 + a + b + c + d", "y ~ 1"])
+@pytest.mark.optimised
 def test_hc3(data, formula):
     assert_allclose(mma(formula, data).confint(0.9), hc3(smf.ols(formula, data), 0.1), rtol=1e-9)
 

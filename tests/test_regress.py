@@ -417,7 +417,7 @@ def test_summary_names_aliased_columns(data):
     assert result.inclusion.tolist() == [1, 1, 1, 0, 1]
     assert result.models().loc[0, "terms"] == ["a", "g", "b"]
     assert [bar.get_width() for bar in result.plot("inclusion").axes[0].patches] == [1, 1, 1]
-    assert "aliased" not in ols(FORMULA, data).summary()
+    assert "aliased" not in ols(FORMULA, data).summary() + ols("y ~ 1", data).summary()
     assert "No column for one:" in ols(f"{FORMULA} + one", data.assign(one="level")).summary()
 
 

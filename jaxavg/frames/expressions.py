@@ -74,13 +74,8 @@ class Recorder:
 
     def __init__(self, code: str, table: Table, caller: Mapping[str, Any]) -> None:
         self.tree, self.table, self.caller = ast.parse(code, mode="eval").body, table, caller
-        self.handled = {
-            ast.dump(node.func.value if _is_method(node) else node.args[0])  # type: ignore[attr-defined]
-            for node in ast.walk(self.tree)
-            if isinstance(node, ast.Call)
-            and _name_of(node) in HANDLE_GAPS
-            and (node.args or _is_method(node))
-        }
+        subjects = map(_subject_of_gaps, ast.walk(self.tree))
+        self.handled = {ast.dump(subject) for subject in subjects if subject}
 
     def record(self) -> tuple[Step, Computed]:
         """The last step, which holds the others, and its result."""
@@ -116,12 +111,12 @@ class Recorder:
         values = [operand.value for operand in operands]
         step = replace(self._describe(template, _name_of(node), steps, values), handled=handled)
         result = step.apply(operands, self.table.index)
-        is_constant = is_truth(result.value) and pd.Series(np.ravel(result.value)).nunique() == 1
-        if (step.arithmetic or is_constant) and any(map(is_text, values)):
+        if any(map(is_text, values)) and (step.arithmetic or _is_foregone(result.value)):
             blame_text(self.table, columns_in(node))  # "1" + "1" is "11", and "1" == 1 is False
+        # What no new row can change is stored as its value, and so lets go of its operands.
         if all(isinstance(operand, Constant) for operand in steps):
             is_fixed = not (callable(result.value) and "lambda" in step.source)  # or none pickles
-        elif (is_fixed := self._is_statistic(result.value)) and np.any(pd.isna(result.value)):
+        elif (is_fixed := self._is_statistic(result.value)) and np.all(pd.isna(result.value)):
             raise ValueError(
                 f"{step.name} gives NaN. If the data have gaps, use a method that skips them, "
                 "such as x.median()."
@@ -136,9 +131,8 @@ class Recorder:
     ) -> Operation:
         """The operation, if it means what it seems to."""
         arithmetic, state = name in _ARITHMETIC, None
-        row_by_row = (
-            isinstance(template, ast.BinOp | ast.UnaryOp | ast.Compare) and name != "MatMult"
-        )
+        is_operator = isinstance(template, ast.BinOp | ast.UnaryOp | ast.Compare)
+        row_by_row = is_operator and name != "MatMult"
         if name == "BitXor" and not (len(values) == 2 and all(map(is_truth, values))):
             raise ValueError("in Python ^ is 'exclusive or'. For a power, write ** as in I(x**2).")
         if isinstance(template, ast.Call) and isinstance(template.func, ast.Name):
@@ -159,6 +153,11 @@ class Recorder:
         if isinstance(value, _Arrays):
             return len(self.table) not in value.shape
         return pd.api.types.is_scalar(value) and type(value) is not int
+
+
+def _is_foregone(value: Any) -> bool:
+    """Whether it is a comparison that comes out the same in every row."""
+    return is_truth(value) and pd.Series(np.ravel(value)).nunique() == 1
 
 
 def _kept(step: Step) -> Step:
@@ -222,6 +221,16 @@ def _column_of(node: ast.AST) -> str | None:
     match node:
         case ast.Call(ast.Name("Q"), [ast.Constant(name)]):
             return str(name)
+    return None
+
+
+def _subject_of_gaps(node: ast.AST) -> ast.expr | None:
+    """The x of a call such as `x.fillna(0)` or `np.isnan(x)`."""
+    match node:
+        case ast.Call(ast.Attribute(subject, name)) if name in HANDLE_GAPS and _is_method(node):
+            return subject
+        case ast.Call(args=[subject, *_]) if _name_of(node) in HANDLE_GAPS:
+            return subject
     return None
 
 

@@ -1,4 +1,4 @@
-"""Recognise the misreadings of a spreadsheet that leave every column numeric."""
+"""Recognise misreadings that leave every column numeric: totals, shifts, and codes for gaps."""
 
 import itertools
 import math
@@ -17,6 +17,7 @@ _TOTAL = re.compile(
     r"|[合总總小][计計]"
 )
 _NINES = re.compile(r"-?99+(?:\.9+)?")
+_SEARCHED = 20_000  # evenly spaced rows: searching a million would slow the fit by a fifth
 _APART = 2  # times the range of the other values
 _COLUMNS = 4  # numeric ones searched for totals: more would add time and no certainty
 _ROUNDING = 0.02  # the share by which a total may miss the sum of rounded values
@@ -48,7 +49,8 @@ def check_codes(table: Table, names: Iterable[str]) -> None:
     """Point out a number such as -999, far from all the others. It may be real, so it stays."""
     for name in (name for name in names if table[name].dtype.kind in "iuf"):
         values = numbers(name, table[name])
-        for code in (np.fmin.reduce(values), np.fmax.reduce(values)):
+        spaced = values[:: 1 + len(values) // _SEARCHED]
+        for code in (np.fmin.reduce(spaced), np.fmax.reduce(spaced)):
             if _NINES.fullmatch(f"{code:.12g}"):
                 rest = values[np.isfinite(values) & (values != code)].astype(float)
                 if len(rest) and np.abs(rest - code).min() > _APART * np.ptp(rest) > 0:

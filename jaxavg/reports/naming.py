@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator, Sized
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxavg.backend.pytrees import is_ours
@@ -23,10 +24,9 @@ class Naming(NamedTuple):
     def of(cls, encoding: Encoding, fit: Fit) -> Naming:
         models, same_term = np.asarray(fit.models), np.diff(encoding.term_of) == 0
         singly = fit.lam is not None or np.any(np.diff(models)[:, same_term])
-        labels = [encoding.formula.labels[place] for place in encoding.term_of]
-        return cls(
-            np.array(encoding.names if singly else labels, object), encoding.formula.intercept
-        )
+        terms = [encoding.formula.labels[place] for place in encoding.term_of]
+        labels = np.array(encoding.names if singly else terms, object)
+        return cls(labels, encoding.formula.intercept)
 
     def terms(self, model: np.ndarray) -> list[str]:
         """The names of what a row of `Fit.models` holds."""
@@ -59,20 +59,17 @@ def describe(value: Any, entry: str = "value") -> str:
         return f"{type(value).__name__}({', '.join(_arguments(value))})"
     if callable(value):
         return getattr(value, "__name__", type(value).__name__)
-    if isinstance(value, list | tuple) and all(
-        callable(v) or dataclasses.is_dataclass(v) for v in value
-    ):
+    if isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, str) or not isinstance(value, Sized):
+        return f"{value:g}" if isinstance(value, float) else repr(value)
+    if isinstance(value, list | tuple) and any(map(_is_code, value)):
         return f"[{listing(map(describe, value))}]"
-    if (
-        isinstance(value, Sized)
-        and not isinstance(value, str)
-        and getattr(value, "shape", None) != ()
-    ):
-        return f"{len(value):,} {entry}" + "s" * (len(value) != 1)
-    is_real = np.asarray(value).dtype.kind == "f"
-    return (
-        f"{float(value):g}" if is_real else repr(value.item() if hasattr(value, "item") else value)
-    )
+    return f"{len(value):,} {entry}" + "s" * (len(value) != 1)
+
+
+def _is_code(value: object) -> bool:
+    return callable(value) or dataclasses.is_dataclass(value)
 
 
 def _arguments(estimator: Any) -> Iterator[str]:
