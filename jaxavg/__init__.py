@@ -8,12 +8,14 @@ import jax
 
 from jaxavg._fit import fit
 from jaxavg._risk import risk
-from jaxavg._simulate import sensitivity, simulate
+from jaxavg._sensitivity import sensitivity
+from jaxavg._simulate import simulate
 from jaxavg.backend.guards import DerivativeError
 from jaxavg.candidates.base import Candidates
+from jaxavg.dgps.base import dgp
 from jaxavg.dgps.hansen import HansenDGP
 from jaxavg.dgps.linear import LinearDGP, LogisticDGP
-from jaxavg.dgps.sample import Sample, dgp
+from jaxavg.dgps.sample import Sample
 from jaxavg.dgps.split import SplitDGP
 from jaxavg.estimators.averaged import Averaged
 from jaxavg.estimators.base import continuous, estimator

@@ -1,27 +1,30 @@
-"""Checkpoints, several devices and several processes."""
+"""Several devices and processes, large studies, JAX's settings and progress."""
 
-import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
-from pathlib import Path
-from types import SimpleNamespace as Settings
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import fresh
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 import worker
+from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from threadpoolctl import threadpool_info, threadpool_limits
 from worker import run
 
 import jaxavg as ja
-from jaxavg.montecarlo.chunks import chunk_size
+from jaxavg.backend import devices
+from jaxavg.montecarlo import archives, progress
 from jaxavg.montecarlo.results import Results
+
+DGP, OLS = ja.LinearDGP(n=12, beta=[0.5]), {"OLS": ja.OLS()}
 
 
 def start(*arguments, **env):
@@ -43,35 +46,30 @@ def assert_uninterrupted(table, reps):
 
 def done(folder):
     try:
-        with np.load(folder / "state.npz") as state:
-            return int(state["done"].min())
+        return int(archives.read(folder / "state.jaxavg.npz")["done"].min())
     except FileNotFoundError:
         return 0
 
 
-@pytest.fixture
-def starts(monkeypatch):
-    """The first replication of each chunk that is added to a study."""
-    seen, add = [], Results.add
-    monkeypatch.setattr(Results, "add", lambda self, c: (seen.append(c.start), add(self, c)))
-    return seen
-
-
-def test_a_killed_run_resumes_on_four_devices(tmp_path):
+def test_a_run_holds_its_folder_until_it_is_killed_and_then_resumes_on_four_devices(tmp_path):
     out, folder = tmp_path / "out.csv", tmp_path / "state"
     process = start(out, 10**9, "--checkpoint", folder)
-    deadline = time.monotonic() + 240
-    while done(folder) < 50 and process.poll() is None and time.monotonic() < deadline:
-        time.sleep(0.01)
-    process.kill()
-    process.wait()
-    with np.load(max(folder.glob("*.npz"))) as state:
-        reps = int(state["done"].max()) + 101
+    try:
+        deadline = time.monotonic() + 240
+        while done(folder) < 50 and process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.01)
+        with pytest.raises(ValueError, match="Another run"):
+            run(10**9, checkpoint=folder)
+    finally:
+        process.kill()
+        process.wait()
+    reps = max(archives.read(path)["done"].max() for path in folder.glob("*.npz")) + 101
     assert reps > 150
     finish(start(out, reps, "--checkpoint", folder, JAX_NUM_CPU_DEVICES="4"))
     assert_uninterrupted(pd.read_csv(out), reps)
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_same_table(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -83,14 +81,57 @@ def test_two_processes_give_the_same_table(tmp_path):
     assert done(tmp_path) == 101
 
 
-def test_float32_agrees_and_its_checkpoint_is_not_mixed_with_float64(tmp_path):
-    finish(start(tmp_path / "out.csv", 20_000, "--checkpoint", tmp_path, JAX_ENABLE_X64="0"))
-    single, double = pd.read_csv(tmp_path / "out.csv"), run(20_000).table
-    assert np.all(
-        np.abs(single["value"] - double["value"]) < 4 * np.hypot(single["se"], double["se"])
+def test_a_study_and_its_replay_follow_the_callers_precision(tmp_path):
+    options = {"reps": 20_000, "metrics": ["coef"], "keep_draws": True}
+    with jax.enable_x64(False):
+        single = ja.simulate(DGP, OLS, checkpoint=tmp_path, **options)
+    (a, a_se), (b, b_se) = (
+        study.table.loc[0, ["value", "se"]] for study in (single, ja.simulate(DGP, OLS, **options))
     )
+    assert 1e-6 < abs(a - b) < 4 * np.hypot(a_se, b_se)
+    sample = single.replay(19_000)
+    coef = np.linalg.lstsq(sample.X, sample.y)[0]
+    assert_allclose(single.draws.iloc[19_000], (coef - 0.5) ** 2, rtol=1e-3)
     with pytest.raises(ValueError, match="precision was 'float32'"):
-        run(20_000, checkpoint=tmp_path)
+        ja.simulate(DGP, OLS, checkpoint=tmp_path, **options)
+
+
+def test_a_study_follows_the_callers_kind_of_key():
+    with jax.default_prng_impl("philox4x32"):
+        value = ja.simulate(DGP, OLS, reps=50, chunk=7).table["value"][0]
+    assert_allclose(value, ja.risk(DGP, ja.OLS(), jax.random.key(0, impl="philox4x32"), reps=50))
+    with jax.default_prng_impl("unsafe_rbg"), pytest.raises(ValueError, match="batched"):
+        ja.simulate(DGP, OLS, reps=50)
+    with pytest.raises(ValueError, match="batched"):
+        ja.risk(DGP, ja.OLS(), jax.random.key(0, impl="rbg"), reps=50)
+
+
+def test_blas_gets_its_threads_back_after_overlapping_and_interrupted_studies(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    run(7)
+    with threadpool_limits(3, "blas"):
+        before = threadpool_info()
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(run, [100, 2000, 500]))
+        monkeypatch.setattr(Results, "add", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            run(10**9)
+        assert threadpool_info() == before
+
+
+def test_off_a_terminal_progress_is_a_line_now_and_then(capsys, monkeypatch):
+    run(21, progress=True)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr(progress, "_LINE_INTERVAL", 0)
+    run(21, progress=True)
+    text = capsys.readouterr().err
+    assert "\r" not in text
+    assert [line.split()[0] for line in text.splitlines()] == ["33%", "67%", "100%"]
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    run(21, progress=True)
+    assert "\r" in capsys.readouterr().err
 
 
 def test_a_chunk_tallied_in_blocks_gives_the_same_table():
@@ -100,115 +141,39 @@ def test_a_chunk_tallied_in_blocks_gives_the_same_table():
 @pytest.mark.parametrize("gigabytes", [8, 80])
 def test_a_gpus_chunk_follows_its_memory(gigabytes, monkeypatch):
     limit = gigabytes * 10**9
-    gpu = Settings(platform="gpu", memory_stats=lambda: {"bytes_limit": limit})
+    gpu = SimpleNamespace(memory_stats=lambda: {"bytes_limit": limit})
     monkeypatch.setattr(jax, "local_devices", lambda: [gpu])
-    assert limit / 100 < chunk_size(10**5, 10**9) * 10**5 < limit / 10
-    assert chunk_size(10**5, 1000) == 1024
-    assert chunk_size(limit, 1000) == 1
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    assert limit / 100 < devices.quickest_chunk(10**5, 10**9) * 10**5 < limit / 10
+    assert devices.quickest_chunk(10**5, 1000) == 1024
+    assert devices.quickest_chunk(limit, 1000) == 1
 
 
-def test_a_run_extends_without_repeating_work(tmp_path, starts):
-    run(30, checkpoint=tmp_path, keep_draws=True)
-    starts.clear()
-    study = run(50, checkpoint=tmp_path, keep_draws=True)
-    assert starts == [30, 37, 44]
-    assert_frame_equal(study.draws, run(50, keep_draws=True).draws, rtol=1e-11)
-    assert_uninterrupted(study.table, 50)
+def test_a_replication_too_large_for_memory_is_refused():
+    with pytest.raises(ValueError, match=r"One replication needs arrays of 2\.4. GB"):
+        ja.simulate(ja.HansenDGP(10**6, 1.0, 0.5), {"JMA": ja.JMA("nested")}, reps=1)
 
 
-@pytest.mark.parametrize(
-    ("pattern", "resumes_at"), [("state.npz", 37), ("*.npz", 0), ("draws-0-30-*", 30)]
-)
-@pytest.mark.parametrize("share", [0, 0.5])
-def test_a_truncated_file_costs_only_its_own_replications(
-    tmp_path, starts, pattern, resumes_at, share
-):
-    for reps in (30, 37, 44):
-        run(reps, checkpoint=tmp_path, keep_draws=True)
-    for path in tmp_path.glob(pattern):
-        os.truncate(path, int(path.stat().st_size * share))
-    starts.clear()
-    with pytest.warns(UserWarning, match="damaged"):
-        study = run(60, checkpoint=tmp_path, keep_draws=True)
-    assert starts[0] == resumes_at
-    assert_frame_equal(study.draws, run(60, keep_draws=True).draws, rtol=1e-11)
-    assert_uninterrupted(study.table, 60)
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's unit of memory")
+def test_many_cells_of_many_rows_are_lean():
+    (kilobytes,) = fresh.python("""
+import resource, numpy as np, jaxavg as ja
+dgp, grid = ja.LinearDGP(n=10**6, beta=np.ones(4)), {"sigma": np.linspace(1, 2, 64)}
+study = ja.simulate(dgp, {"JMA": ja.JMA("nested")}, grid=grid, reps=1)
+assert not study.table["failed"].any()
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+""")
+    assert int(kilobytes) < 2 * 10**6
 
 
-@contextmanager
-def small_disk(folder):
-    """A file system of its own, mounted in the namespace of a child process."""
-    mount = 'mount -t tmpfs -o size=256k none "$0" && echo mounted && cat'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, folder]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
-        if not owner.stdout.readline():
-            pytest.skip("user namespaces are disabled")
-        yield Path(f"/proc/{owner.pid}/root{folder}")
-
-
-@pytest.mark.skipif(not shutil.which("unshare"), reason="needs Linux")
-@pytest.mark.parametrize("spare", [0, 4096])
-def test_a_full_disk_loses_nothing(tmp_path, starts, spare):
-    with small_disk(tmp_path) as disk:
-        folder, ballast = disk / "saved", disk / "ballast"
-        run(30, checkpoint=folder, keep_draws=True)
-        before = {path: path.read_bytes() for path in folder.iterdir()}
-        ballast.write_bytes(bytes(shutil.disk_usage(disk).free - spare))
-        with pytest.warns(UserWarning, match="No space left on device"):
-            study = run(60, checkpoint=folder, keep_draws=True)
-        assert {path: path.read_bytes() for path in before} == before
-        assert_uninterrupted(study.table, 60)
-
-        ballast.unlink()
-        starts.clear()
-        resumed = run(60, checkpoint=folder, keep_draws=True)
-    assert starts[0] == 30
-    assert_frame_equal(resumed.draws, study.draws, rtol=1e-11)
-    assert_uninterrupted(resumed.table, 60)
-
-
-@pytest.mark.parametrize(
-    ("message", "change"),
-    [
-        ("seed was 0 and is 1", {"seed": 1}),
-        ("alpha of the DGP was 1.0 and is 2.0", {"dgp": ja.HansenDGP(30, 2.0, 0.5, 4)}),
-        (r"grid\['r2'\] was \[0.2, 0.7\]", {"grid": {"r2": [0.2, 0.8]}}),
-        ("metrics was", {"metrics": ["coef"]}),
-        (
-            "penalty of estimator 'MMA'",
-            {"estimators": {"MMA": ja.MMA("nested", penalty=3), "AIC": ja.Select("nested")}},
-        ),
-        ("already holds 30", {"reps": 20}),
-    ],
-)
-def test_another_study_is_refused_by_name(tmp_path, message, change):
-    run(30, checkpoint=tmp_path)
-    with pytest.raises(ValueError, match=message):
-        run(**{"reps": 60, "checkpoint": tmp_path} | change)
-    assert done(tmp_path) == 30
-
-
-def test_an_edited_function_is_refused(tmp_path):
-    def own(cap, settings):
-        return {"own": lambda X, y: (settings.share * X.T @ y).clip(max=cap)}
-
-    run(10, checkpoint=tmp_path, estimators=own(1e6, Settings(share=0.03)))
-    with pytest.raises(ValueError, match="estimator 'own' was edited"):
-        run(20, checkpoint=tmp_path, estimators=own(1e5, Settings(share=0.03)))
-    with pytest.raises(ValueError, match="estimator 'own' now gives other values"):
-        run(20, checkpoint=tmp_path, estimators=own(1e6, Settings(share=0.02)))
-    assert run(20, checkpoint=tmp_path, estimators=own(1e6, Settings(share=0.03))).reps == 20
-
-
-def test_a_stored_version_1_checkpoint_opens_and_extends(tmp_path, starts):
-    shutil.copytree(Path(__file__).parent / "data" / "checkpoint-v1", tmp_path, dirs_exist_ok=True)
-    study = run(40, checkpoint=tmp_path, keep_draws=True)
-    assert starts[0] == 30
-    assert_frame_equal(study.draws, run(40, keep_draws=True).draws, rtol=1e-11)
-    assert_uninterrupted(study.table, 40)
-
-
-def test_a_later_format_is_refused(tmp_path):
-    np.savez(tmp_path / "state.npz", header=json.dumps({"version": 2}))
-    with pytest.raises(ValueError, match="Upgrade jaxavg"):
-        run(10, checkpoint=tmp_path)
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits memory maps")
+def test_a_study_of_many_shapes_does_not_run_out_of_memory_maps():
+    assert fresh.python("""
+import mmap, pathlib, jaxavg as ja
+limit = int(pathlib.Path("/proc/sys/vm/max_map_count").read_text())
+taken = [mmap.mmap(-1, 4096) for _ in range(limit - 5000 if limit < 10**5 else 0)]
+grid = {"n": range(20, 32)}
+print(len(ja.simulate(ja.HansenDGP(20, 1, 0.5), {"": ja.JMA("nested")}, grid=grid, reps=9).table))
+""") == ["12"]

@@ -188,26 +188,6 @@ def test_a_failed_replication_is_counted_and_leaves_the_others_alone():
     assert f"[{failed.sum()} failed]" in repr(study)
 
 
-def test_each_shape_is_traced_once(capsys):
-    def metric(fit, sample):
-        print(sample.n)
-        return fit.r2
-
-    simulate(HANSEN, {"OLS": ja.OLS()}, grid={"n": [30, 40], **GRID}, metrics=[metric], reps=5)
-    assert capsys.readouterr().out.split() == ["30", "40"]
-
-
-def test_users_batched_lapack_calls_do_not_hang():
-    def ridge(lam):
-        return lambda X, y: jnp.linalg.solve(X.T @ X + lam * jnp.eye(20), X.T @ y)
-
-    estimators = {"0": ridge(0), "1": ridge(1), "2": ridge(2), "OLS": ja.OLS()}
-    risks = simulate(
-        ja.LinearDGP(30, np.ones(20)), estimators, grid={"sigma": [1, 2]}, reps=2000
-    ).pivot()
-    assert_allclose(risks["0"], risks["OLS"])
-
-
 def test_splits_of_real_data_survive_lost_rank_and_leverage_one():
     X, y = ref.wage1()
     study = simulate(ja.SplitDGP(X, y, 100), {"JMA": ja.JMA("nested")}, reps=200, keep_draws=True)

@@ -1,9 +1,15 @@
 """The command line, against values from independent NumPy and quadprog code on raw rows."""
 
+import signal
+import subprocess
+import sys
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
 
+from jaxavg.studies import hansen
 from jaxavg.studies.cli import main
 
 
@@ -19,6 +25,7 @@ def assert_agree(rows, expected, error):
     assert np.all(np.abs(rows["value"] - expected) < 4 * np.hypot(rows["se"], error))
 
 
+@pytest.mark.optimised
 def test_hansen(tmp_path, capsys):
     table = run("hansen", 2000, tmp_path)
     assert len(table) == 108 * 5 * 2
@@ -43,12 +50,14 @@ def test_selection(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_fan_li_is_printed_beside_the_published_table(tmp_path, capsys):
     table = run("fan-li", 100, tmp_path)
     assert set(table.query("estimator == 'Oracle' and metric == 'correct_zeros'")["value"]) == {5}
     assert "69.03" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_hansen_racine_favours_the_robust_weights(tmp_path):
     table = run("hansen-racine", 300, tmp_path).query("metric == 'in_sample' and r2 < 0.45")
     risk = table.groupby("estimator")["value"].mean()
@@ -59,3 +68,33 @@ def test_bad_arguments_give_a_message_and_no_traceback(tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["hansen", "--reps", "0", "--out", str(tmp_path)])
     assert capsys.readouterr().err.startswith("jaxavg: reps must be")
+
+
+@pytest.mark.parametrize("obstacle", ["out", "out/hansen.png/"])
+def test_an_unwritable_place_is_found_before_the_run(tmp_path, capsys, monkeypatch, obstacle):
+    monkeypatch.setattr(hansen, "run", None)
+    path = tmp_path / obstacle
+    path.mkdir(parents=True) if obstacle.endswith("/") else path.touch()
+    with pytest.raises(SystemExit, match="1"):
+        main(["hansen", "--out", str(tmp_path / "out")])
+    assert capsys.readouterr().err.startswith("jaxavg: cannot write")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_ctrl_c_ends_the_command_with_one_line(tmp_path):
+    code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # as in a shell
+        "import jaxavg.__main__"
+    )
+    command = [sys.executable, "-c", code, "hansen", "--reps", "1000000000"]
+    command += ["--out", tmp_path, "--checkpoint", tmp_path]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            while not (tmp_path / "state.jaxavg.npz").exists() and process.poll() is None:
+                time.sleep(0.05)
+            process.send_signal(signal.SIGINT)
+            message = process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    assert message == "jaxavg: interrupted. The same command resumes it.\n"
+    assert process.returncode == 130

@@ -1,4 +1,4 @@
-"""One small study, for the tests that need processes of their own.
+"""Two small studies, which the stored checkpoints hold and other processes run.
 
 Usage: python worker.py OUT REPS [--checkpoint DIR] [--port P --process I]
 """
@@ -6,6 +6,7 @@ Usage: python worker.py OUT REPS [--checkpoint DIR] [--port P --process I]
 import argparse
 
 import jax
+import jax.numpy as jnp
 
 import jaxavg as ja
 
@@ -19,6 +20,27 @@ def run(reps, **options):
         "progress": False,
     }
     return ja.simulate(reps=reps, **defaults | options)
+
+
+@ja.dgp
+class Laplace:
+    scale: float
+    n: int = 12
+
+    def draw(self, key):
+        Z, coef = jax.random.laplace(key, (self.n, 3)), jnp.array([1.0, 0.2])
+        return ja.Sample(Z[:, :2], Z[:, :2] @ coef + self.scale * Z[:, 2], coef=coef)
+
+
+def run_own(reps, share=0.04, cap=1e6, **options):
+    """With the user's DGP, estimator and metric. No replication comes near the cap."""
+
+    def largest(fit, sample):
+        return jnp.max(abs(fit.coef - sample.coef)).clip(max=cap)
+
+    estimators = {"own": lambda X, y: share * X.T @ y, "listed": ja.Select([[1, 0], [1, 1]])}
+    defaults = {"dgp": Laplace(1.0), "estimators": estimators, "metrics": ["coef", largest]}
+    return run(reps, **defaults | {"grid": {"scale": [1, 2]}} | options)
 
 
 if __name__ == "__main__":

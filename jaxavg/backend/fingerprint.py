@@ -17,16 +17,13 @@ class Fingerprint(NamedTuple):
     hidden: tuple  # the callbacks, and where each rule of differentiation was written
 
 
-_of_inner_programs: WeakKeyDictionary[Any, Fingerprint] = WeakKeyDictionary()
+_seen: WeakKeyDictionary[core.Jaxpr, Fingerprint] = WeakKeyDictionary()
 
 
-def fingerprint(jaxpr: Any, with_constants: bool) -> Fingerprint:
-    """The hash covers the values of the outermost constants only `with_constants`."""
-    if not with_constants:
-        return _fingerprint(jaxpr, [])
-    if jaxpr not in _of_inner_programs:
-        _of_inner_programs[jaxpr] = _fingerprint(jaxpr, jaxpr.consts)
-    return _of_inner_programs[jaxpr]
+def fingerprint(jaxpr: core.Jaxpr) -> Fingerprint:
+    if jaxpr not in _seen:
+        _seen[jaxpr] = _fingerprint(jaxpr)
+    return _seen[jaxpr]
 
 
 def hash_of_values(text: str, values: list) -> str:
@@ -40,9 +37,9 @@ def hash_of_values(text: str, values: list) -> str:
     return hashed.hexdigest()
 
 
-def _fingerprint(jaxpr: Any, constants: list) -> Fingerprint:
+def _fingerprint(jaxpr: core.Jaxpr) -> Fingerprint:
     numbers: dict[Any, int] = {}
-    values = list(constants)
+    values = list(jaxpr.consts)
     hidden: list = []
 
     def variable(var: Any) -> str:
@@ -56,7 +53,7 @@ def _fingerprint(jaxpr: Any, constants: list) -> Fingerprint:
 
     def parameter(name: str, value: Any) -> str:
         if isinstance(value, core.Jaxpr):
-            inner = fingerprint(value, with_constants=True)
+            inner = fingerprint(value)
             hidden.extend(inner.hidden)
             return inner.digest
         if isinstance(value, tuple | list):

@@ -1,4 +1,4 @@
-"""What can be read off a traced program: its size, its hazards and where its inputs go."""
+"""What can be read off a traced program: its size, and where its inputs go."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -11,40 +11,24 @@ from jax.extend import core
 
 _STEPS = {"floor", "ceil", "round", "sign", "rem", "top_k"}
 _EQUALITIES = {"eq", "ne", "eq_to", "is_finite"}  # they change on no interval
-_LAPACK = {"cholesky", "triangular_solve", "lu", "qr", "geqrf", "svd", "eigh", "eig", "schur"}
 _INFINITY = -1
 
 
-def _equations(jaxpr: Any) -> Iterator[Any]:
+def _equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
     for equation in jaxpr.eqns:
         yield equation
         for inner in core.jaxprs_in_params(equation.params):
             yield from _equations(inner)
 
 
-def largest_array(closed: Any) -> int:
+def largest_array(jaxpr: core.Jaxpr) -> int:
     """The bytes in the largest array that a traced program makes."""
-    equations = _equations(closed.jaxpr)
-    arrays = [var.aval for equation in equations for var in equation.outvars]
+    arrays: list = [var.aval for equation in _equations(jaxpr) for var in equation.outvars]
     return max((array.size * array.dtype.itemsize for array in arrays), default=1)
 
 
-def may_deadlock(closed: Any) -> bool:
-    """Whether vmap would batch a LAPACK call of a user's, where that can hang (see `looped`)."""
-
-    def calls_lapack(jaxpr: Any) -> bool:
-        return any(
-            e.primitive.name in _LAPACK or any(map(calls_lapack, core.jaxprs_in_params(e.params)))
-            for e in jaxpr.eqns
-            if e.primitive.name != "custom_vmap_call"
-        )
-
-    affected = jax.default_backend() == "cpu" and jax.__version_info__ < (0, 12)
-    return affected and calls_lapack(closed.jaxpr)
-
-
 class Flow(NamedTuple):
-    """Sources are the positions of the input's leaves, and negative numbers for the rest."""
+    """A source is the position of one of the input's leaves, or a negative number for the rest."""
 
     sources: Any  # the output's pytree, with a frozenset of sources for each leaf
     jumps: set[int]  # the sources that reach an operation that can jump
@@ -55,9 +39,18 @@ class Flow(NamedTuple):
         return set().union(*jax.tree.leaves(self.sources))
 
 
-def flow(f: Callable, tree: Any) -> Flow:
-    """Follow the leaves of `tree` through `f`. Inside loops it may see links that are not there."""
-    closed, shapes = jax.make_jaxpr(f, return_shape=True)(tree)
+def has_random_draw(sources: frozenset[int]) -> bool:
+    return any(source < _INFINITY for source in sources)
+
+
+def flow(f: Callable, tree: Any, past_equalities: bool = True) -> Flow:
+    """Follow the leaves of `tree` through `f`. Inside loops it may see links that are not there.
+
+    Args:
+        past_equalities: whether a test such as `x == 0` passes on the sources of x.
+    """
+    # A new function, for JAX would reuse the trace of one that it knows.
+    closed, shapes = jax.make_jaxpr(lambda tree: f(tree), return_shape=True)(tree)
     jumps: set[int] = set()
     edges: set[int] = set()
     draws = itertools.count(_INFINITY - 1, -1)
@@ -72,10 +65,8 @@ def flow(f: Callable, tree: Any) -> Flow:
 
         for equation in jaxpr.eqns:
             name, sources = equation.primitive.name, list(map(read, equation.invars))
-            inner, joined = (
-                list(core.jaxprs_in_params(equation.params)),
-                frozenset().union(*sources),
-            )
+            inner = list(core.jaxprs_in_params(equation.params))
+            joined = frozenset().union(*sources)
             if name == "jit":
                 known.update(zip(equation.outvars, follow(inner[0], sources), strict=True))
                 continue
@@ -89,10 +80,12 @@ def flow(f: Callable, tree: Any) -> Flow:
                 edges.update(sources[0] & jumps)
             if name in ("random_bits", "random_gamma"):
                 joined |= {next(draws)}
+            if name in _EQUALITIES and not past_equalities:
+                joined = frozenset()
             known.update(dict.fromkeys(equation.outvars, joined))
         return list(map(read, jaxpr.outvars))
 
-    outputs = follow(closed.jaxpr, [frozenset([i]) for i in range(len(closed.jaxpr.invars))])
+    outputs = follow(closed, [frozenset([i]) for i in range(len(closed.invars))])
     return Flow(jax.tree.unflatten(jax.tree.structure(shapes), outputs), jumps, edges)
 
 

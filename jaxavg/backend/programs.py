@@ -3,16 +3,21 @@
 `jax.jit` knows a function by its identity, so it goes on using the old value of a variable that a
 notebook has since changed. Users' code is therefore traced anew at every call, and the compiled
 program is looked up by a hash of that trace. The arrays that it closes over become arguments.
+
+A program holds only what its results need, so code may trace more than it will use.
 """
 
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
+from importlib.metadata import version
+from itertools import compress
 from typing import Any
 
 import jax
 from jax.extend import core
+from jax.interpreters.partial_eval import dce_jaxpr
 from jax.tree import static
 
 from jaxavg.backend.fingerprint import fingerprint, hash_of_values
@@ -30,12 +35,11 @@ _repeatable: set[str] = set()  # the hashes that two traces in a row have given
 
 @dataclass(frozen=True)
 class _Code:
-    """A function of (constants, leaves), equal to any other that computes the same."""
+    """A function of the constants and then the leaves, equal to any that computes the same."""
 
     digest: str
     hidden: tuple  # what a hash cannot cover, such as callbacks
     result: Any  # the result's structure
-    run: Callable = field(compare=False)
     jaxpr: Any = field(compare=False)
     shapes: Any = field(compare=False)
 
@@ -52,7 +56,12 @@ class Program:
     code: _Code = static()
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.code.run(self.constants, jax.tree.leaves(arguments))
+        results = core.jaxpr_as_fun(self.jaxpr)(*self.constants, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(self.code.result, results)
+
+    def given(self, *arguments: Any) -> Program:
+        """The function of the remaining arguments. The leaves of these join the constants."""
+        return Program([*self.constants, *jax.tree.leaves(arguments)], self.code)
 
     @property
     def jaxpr(self) -> Any:
@@ -71,6 +80,8 @@ class Program:
 
 def holds_users_code(value: Any) -> bool:
     """Whether an estimator, DGP or metric, or a list of them, is not all jaxavg's own."""
+    if isinstance(value, Program):
+        return False
     if isinstance(value, list | tuple):
         is_matrix_row = value and type(value[0]) is int and isinstance(value[-1], int)
         return not is_matrix_row and any(map(holds_users_code, value))
@@ -89,7 +100,7 @@ def trace(function: Callable, *arguments: Any) -> Program:
     make_room()
     if not holds_users_code(arguments):
         traced = _jitted(function).trace(*arguments)
-        return _program(traced, [], lambda _, *leaves: _evaluate(traced, leaves))
+        return Program([], _code(traced, dce_jaxpr(traced.jaxpr, True, instantiate=True)[0]))
     program = _trace_anew(function, arguments)
     if (hashed := program.hash) not in _repeatable:
         if _trace_anew(function, arguments).hash != hashed:
@@ -104,6 +115,11 @@ def call(function: Callable, *arguments: Any) -> Any:
         return _run(trace(function, *arguments), jax.tree.leaves(arguments))
     make_room()
     return _jitted(function)(*arguments)
+
+
+def hash_scope() -> str:
+    """What two runs must share for their hashes to be comparable."""
+    return f"jax {jax.__version__}, jaxavg {version('jaxavg')}, {jax.default_backend()}"
 
 
 @cache
@@ -124,20 +140,11 @@ def _trace_anew(function: Callable, arguments: tuple) -> Program:
         return function(*jax.tree.unflatten(structure, leaves))
 
     traced = jax.jit(fresh).trace(*leaves)
-    return _program(traced, *traced.closure_convert())
+    constants = traced.closure_convert()[0]
+    always = [False] * len(constants) + [True] * len(leaves)
+    live, used = dce_jaxpr(traced.jaxpr.replace(consts=None), True, instantiate=always)
+    return Program(list(compress(constants, used)), _code(traced, live))
 
 
-def _evaluate(traced: Any, leaves: tuple) -> Any:
-    return jax.tree.unflatten(traced.out_tree, core.jaxpr_as_fun(traced.jaxpr)(*leaves))
-
-
-def _program(traced: Any, constants: list, run: Callable) -> Program:
-    digest, hidden = fingerprint(traced.jaxpr, with_constants=not constants)
-    code = _Code(
-        digest, hidden, traced.out_tree, partial(_spread, run), traced.jaxpr, traced.out_info
-    )
-    return Program(constants, code)
-
-
-def _spread(run: Callable, constants: list, leaves: list) -> Any:
-    return run(constants, *leaves)
+def _code(traced: Any, live: core.Jaxpr) -> _Code:
+    return _Code(*fingerprint(live), traced.out_tree, live, traced.out_info)

@@ -1,11 +1,15 @@
-"""Keep BLAS's threads out of XLA's way."""
+"""Threads that compile and run programs, and BLAS's, which must keep out of their way."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
+lazy from scipy.linalg import lapack
+
+from jaxavg.backend.options import DrawSettings
 
 _lock = threading.Lock()
 _limit = ExitStack()
@@ -14,8 +18,7 @@ _callers = 0
 
 @cache
 def _controller() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (jaxlib's LAPACK, which must be loaded to be found)
-
+    lapack.ilaver()  # loads the library that jaxlib will call, so that it can be found
     return ThreadpoolController()
 
 
@@ -37,3 +40,13 @@ def one_blas_thread() -> Iterator[None]:
             _callers -= 1
             if _callers == 0:
                 _limit.close()
+
+
+@contextmanager
+def workers(count: int) -> Iterator[Callable[..., Future]]:
+    """A pool's `submit`. Jobs run under the caller's settings, and an error drops those waiting."""
+    pool, settings = ThreadPoolExecutor(count), DrawSettings.current()
+    try:
+        yield lambda job, *arguments: pool.submit(settings.applied()(job), *arguments)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -4,8 +4,9 @@ The triangular factor of n rows of independent normals has normals above its dia
 chi-squares on it. It is a rotation of the rows, exact in distribution, and costs the same at any n.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -13,27 +14,36 @@ import numpy as np
 from jax import Array, lax
 
 from jaxavg.backend.linalg import barrier
-from jaxavg.backend.options import full_precision
+from jaxavg.backend.programs import call
+from jaxavg.dgps import keys
 from jaxavg.dgps.sample import Sample
 from jaxavg.leastsq.factor import triangle
 
-# The columns come from a replication's key itself, and the rest from keys with these folded in.
-# fold_in(key, i) has the bits of the key's i-th normal, so they lie far above any size.
-_ROWS, _ERRORS, _FIRST_ATTEMPT = np.arange(3, dtype=np.uint32) + 2**31
 
-
-class Gaussian:
-    """A DGP built on standard normal columns, whose `compact` sample may have rotated rows."""
+class Gaussian(ABC):
+    """A DGP built on standard normal columns."""
 
     family = "gaussian"
 
+    @abstractmethod
     def compact(self, key: Array) -> Sample:
-        raise NotImplementedError
+        """The sample that `draw` gives, in a few rotated rows where its law allows that."""
 
     def draw(self, key: Array) -> Sample:
-        """One data set."""
-        with full_precision():
-            return with_rows(self.compact(key), key)
+        """One data set.
+
+        Args:
+            key: a JAX random key.
+
+        >>> import jax, jaxavg as ja
+        >>> ja.LinearDGP(n=5, beta=[1, 0]).draw(jax.random.key(0)).y.shape
+        (5,)
+        """
+        return call(_draw, self, key)
+
+
+def _draw(dgp: Gaussian, key: Array) -> Sample:
+    return with_rows(dgp.compact(key), key)
 
 
 def normal_columns(
@@ -43,25 +53,25 @@ def normal_columns(
 
     Rotated, they form a triangle, after a constant column if there is one.
     """
-    size = width + constant
-    if not rotate or n < size:
+    if not rotate or n < width + constant:
         return _normals(key, n, width), None
+    return _bartlett(key, n, width + constant)[:, int(constant) :], n
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _bartlett(key: Array, n: int, size: int) -> Array:
+    """The (size, size) triangular factor of n rows."""
     above = ~np.tri(size, dtype=bool)
     normals = barrier(jax.random.normal(key, (int(above.sum()),)))
     diagonal = jnp.sqrt(chi_square(key, n - np.arange(size)))
     place = np.where(above, size + np.cumsum(above).reshape(above.shape), 0)
     place += np.diag(1 + np.arange(size))
-    return jnp.concatenate([jnp.zeros(1), diagonal, normals])[place[:, int(constant) :]], n
+    return jnp.concatenate([jnp.zeros(1), diagonal, normals])[place]
 
 
 def _normals(key: Array, rows: int, columns: int) -> Array:
-    """A column at a time. XLA would fuse one draw into its use, and not vectorise short rows."""
+    """A column at a time, which is quicker than short rows."""
     return lax.map(lambda key: jax.random.normal(key, (rows,)), jax.random.split(key, columns)).T
-
-
-def error_key(key: Array) -> Array:
-    """A key for errors that are not among the normal columns."""
-    return jax.random.fold_in(key, _ERRORS)
 
 
 def chi_square(key: Array, df: np.ndarray) -> Array:
@@ -71,7 +81,7 @@ def chi_square(key: Array, df: np.ndarray) -> Array:
     """
     d = np.maximum(df, 2) / 2 - 1 / 3
 
-    def attempt(state: tuple) -> tuple:
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         count, found = state
         u = jax.random.uniform(jax.random.fold_in(key, count), (2, len(df)), minval=-1.0)
         x = lax.erf_inv(u[0]) * 2**0.5
@@ -81,7 +91,7 @@ def chi_square(key: Array, df: np.ndarray) -> Array:
         value = jnp.where(df == 1, x**2, jnp.where(accept, 2 * d * (1 + growth), 0))
         return count + 1, jnp.where(found > 0, found, jnp.where(value < np.inf, value, 0))
 
-    start = (jnp.uint32(_FIRST_ATTEMPT), jnp.zeros(len(df)))
+    start = (jnp.uint32(keys.FIRST_ATTEMPT), jnp.zeros(len(df)))
     return lax.while_loop(lambda state: jnp.min(state[1]) <= 0, attempt, start)[1]
 
 
@@ -90,13 +100,19 @@ def with_rows(sample: Sample, key: Array) -> Sample:
     if sample.rotated_from is None:
         return sample
     constant = sample.intercept is not None
-    fresh = _normals(jax.random.fold_in(key, _ROWS), sample.n, len(sample.y) - constant)
-    if constant:
-        fresh -= jnp.mean(fresh, axis=0)
-    inverse = triangle(fresh)[1]
+    normals, inverse = _rotation(key, sample.n, len(sample.y) - constant, constant)
 
-    def rotate(a: Any) -> Array:
-        return fresh @ (inverse @ a[int(constant) :]) + constant * a[0] / sample.n**0.5
+    def rotate(a: Array) -> Array:
+        return normals @ (inverse @ a[int(constant) :]) + constant * a[0] / sample.n**0.5
 
     X, y, mean, latent = jax.tree.map(rotate, (sample.X, sample.y, sample.mean, sample.latent))
     return replace(sample, X=X, y=y, mean=mean, latent=latent, rotated_from=None)
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3))
+def _rotation(key: Array, n: int, width: int, centred: bool) -> tuple[Array, Array]:
+    """Two factors of a random (n, width) matrix with orthonormal columns."""
+    normals = _normals(jax.random.fold_in(key, keys.ROTATION), n, width)
+    if centred:
+        normals -= jnp.mean(normals, axis=0)
+    return normals, triangle(normals)[1]

@@ -5,14 +5,15 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jax import Array
+lazy from scipy.special import zeta
 
 from jaxavg.backend.arguments import require_count, require_scalar
 from jaxavg.backend.guards import forbid
 from jaxavg.backend.linalg import poison
+from jaxavg.dgps.base import dgp
 from jaxavg.dgps.gaussian import Gaussian, normal_columns
-from jaxavg.dgps.sample import Population, Sample, dgp
+from jaxavg.dgps.sample import Population, Sample, linear_predictor
 
 
 @dgp
@@ -22,9 +23,19 @@ class HansenDGP(Gaussian):
     theta_j = c sqrt(2 alpha) j^(-alpha - 1/2), and r2 = c^2 / (1 + c^2).
 
     Args:
+        n: the number of rows.
+        alpha: how fast the coefficients decay. It is positive.
+        r2: the strength of the signal, from 0 to below 1.
         m: how many regressors are observed, the constant included. By default round(3 n^(1/3)).
         tail: whether the other regressors enter y. They add up to one normal variable.
         heteroskedastic: multiply e by x_2 (Hansen and Racine 2012).
+
+    Hansen (2007), "Least squares model averaging", Econometrica 75.
+
+    >>> import jax, jaxavg as ja
+    >>> sample = ja.HansenDGP(n=10, alpha=0.5, r2=0.5, m=3).draw(jax.random.key(0))
+    >>> sample.X.shape, float(sample.intercept), sample.coef.round(3).tolist()
+    ((10, 2), 1.0, [0.5, 0.333])
     """
 
     n: int
@@ -42,6 +53,7 @@ class HansenDGP(Gaussian):
 
     @property
     def width(self) -> int:
+        """`m`, or its default."""
         return round(3 * self.n ** (1 / 3)) if self.m is None else self.m
 
     def _coefficients(self) -> tuple[Array, Any]:
@@ -74,13 +86,15 @@ class HansenDGP(Gaussian):
         return replace(sample, mean=mean, coef=theta[1:], intercept=theta[0], population=population)
 
     def log_prob(self, sample: Sample) -> Array:
-        """The log density of y given X. Given the tail too, its score could have no variance."""
+        """The log density of y given X, up to a constant. The law of X has no parameter."""
+        # Given the tail too, the score could have no variance.
         theta, tail = self._coefficients()
         if self.heteroskedastic and not self.tail:
             theta = forbid(
                 theta,
                 "With heteroskedastic=True and tail=False the error variance comes arbitrarily "
-                "near 0, so the score of a discontinuous risk has no mean. Use tail=True.",
+                "near 0, so the score of a discontinuous risk has no mean. Use tail=True, or "
+                "sensitivity(steps=).",
             )
         variance = tail**2 + self._error_scale(sample.X) ** 2
         squares = jnp.sum((sample.y - _index(sample, theta)) ** 2 / variance)
@@ -91,7 +105,7 @@ class HansenDGP(Gaussian):
         if self.heteroskedastic or metric not in ("in_sample", "prediction"):
             return np.full(len(models), np.nan)
         squares = np.arange(1, self.width + 1) ** (-2 * self.alpha - 1)
-        tail = scipy.special.zeta(2 * self.alpha + 1, self.width + 1) * self.tail
+        tail = zeta(2 * self.alpha + 1, self.width + 1) * self.tail
         omitted = (~models @ squares[1:] + tail) * 2 * self.alpha * self.r2 / (1 - self.r2)
         n, k = self.n, models.sum(axis=1) + 1
         if metric == "in_sample":
@@ -101,7 +115,7 @@ class HansenDGP(Gaussian):
 
 
 def _zeta(s: Any, first: int) -> Array:
-    """The sum of j^-s over j >= first, by Euler-Maclaurin. jax 0.12.2's has no derivative."""
+    """The sum of j^-s over j >= first, by Euler-Maclaurin. JAX's has no derivative in s."""
     q = first + 64.0
     bends = (
         s / (12 * q) * (1 - (s + 1) * (s + 2) / (60 * q**2) * (1 - (s + 3) * (s + 4) / (42 * q**2)))
@@ -111,4 +125,4 @@ def _zeta(s: Any, first: int) -> Array:
 
 
 def _index(sample: Sample, theta: Array) -> Array:
-    return sample.ones * theta[0] + sample.X @ theta[1:]
+    return linear_predictor(sample, theta[1:], theta[0])

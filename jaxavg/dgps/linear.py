@@ -10,8 +10,10 @@ from jax import Array
 
 from jaxavg.backend.arguments import require, require_count, require_scalar
 from jaxavg.backend.linalg import cholesky, invert_upper, poison
-from jaxavg.dgps.gaussian import Gaussian, error_key, normal_columns
-from jaxavg.dgps.sample import Population, Sample, dgp
+from jaxavg.dgps import keys
+from jaxavg.dgps.base import dgp
+from jaxavg.dgps.gaussian import Gaussian, normal_columns
+from jaxavg.dgps.sample import Population, Sample, linear_predictor
 from jaxavg.leastsq.families import FAMILIES
 
 
@@ -51,9 +53,7 @@ class _Index(Gaussian):
         return jnp.triu(powers[abs(lags - lags[:, None])]) * scale[:, None]
 
     def _index(self, sample: Sample) -> Array:
-        return sample.X @ self.beta + sample.ones * (
-            0 if self.intercept is None else self.intercept
-        )
+        return linear_predictor(sample, self.beta, self.intercept)
 
     def _noise(self) -> Any:
         return 1.0
@@ -80,9 +80,18 @@ class LinearDGP(_Index):
     """y = intercept + X beta + sigma e, with Gaussian rows of X.
 
     Args:
-        rho: columns i and j have correlation rho^|i - j|. Or give their covariance `cov`.
+        n: the number of rows.
+        beta: (p,) the coefficients.
+        sigma: the scale of the errors.
+        rho: columns i and j have variance 1 and correlation rho^|i - j|.
+        cov: (p, p) the columns' covariance, in place of `rho`.
         df: e is Student t with these degrees of freedom, unscaled. By default it is N(0, 1).
         intercept: None for one that is neither generated nor fitted.
+
+    >>> import jax, jaxavg as ja
+    >>> sample = ja.LinearDGP(n=5, beta=[1, 0], sigma=0).draw(jax.random.key(0))
+    >>> bool(abs(sample.y - sample.X[:, 0]).max() < 1e-12)
+    True
     """
 
     n: int
@@ -107,12 +116,13 @@ class LinearDGP(_Index):
         errors = columns[:, p] * poison(self.sigma >= 0)
         if self.df is not None:
             df = jnp.where(self.df > 0, self.df, 1.0)
-            divisor = jnp.sqrt(jax.random.chisquare(error_key(key), df, (self.n,)) / df)
-            errors *= poison(self.df > 0) / divisor
+            squares = jax.random.chisquare(jax.random.fold_in(key, keys.ERRORS), df, (self.n,))
+            errors *= poison(self.df > 0) / jnp.sqrt(squares / df)
         sample = self.truth(Sample(columns[:, :p] @ self._root(), errors, rotated_from=n))
         return replace(sample, y=sample.mean + self.sigma * errors)
 
     def log_prob(self, sample: Sample) -> Array:
+        """The log density of X and y, up to a constant."""
         errors = (sample.y - self._index(sample)) / self.sigma
         density = -(errors**2) / 2 if self.df is None else jax.scipy.stats.t.logpdf(errors, self.df)
         return self._log_prob_of_X(sample) + jnp.sum(density) - self.n * jnp.log(self.sigma)
@@ -120,7 +130,15 @@ class LinearDGP(_Index):
 
 @dgp
 class LogisticDGP(_Index):
-    """y is 1 with probability logistic(intercept + X beta). Arguments as in `LinearDGP`."""
+    """y is 1 with probability 1 / (1 + exp(-intercept - X beta)), and fits are binomial.
+
+    Args:
+        n, beta, rho, cov, intercept: as in `LinearDGP`.
+
+    >>> import jax, jaxavg as ja
+    >>> ja.LogisticDGP(n=3, beta=[0]).draw(jax.random.key(0)).mean.tolist()
+    [0.5, 0.5, 0.5]
+    """
 
     n: int
     beta: Any
@@ -133,9 +151,10 @@ class LogisticDGP(_Index):
     def compact(self, key: Array) -> Sample:
         X = normal_columns(key, self.n, len(self.beta), False, False)[0] @ self._root()
         sample = self.truth(Sample(X, jnp.zeros(self.n)))
-        y = jax.random.bernoulli(error_key(key), sample.mean)
+        y = jax.random.bernoulli(jax.random.fold_in(key, keys.ERRORS), sample.mean)
         return replace(sample, y=y * poison(jnp.isfinite(sample.mean)))
 
     def log_prob(self, sample: Sample) -> Array:
+        """The log density of X and y, up to a constant."""
         index = self._index(sample)
         return self._log_prob_of_X(sample) + jnp.sum(sample.y * index - jax.nn.softplus(index))

@@ -1,37 +1,46 @@
-"""One simulated data set, and the decorator for data-generating processes."""
+"""One simulated data set."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, dataclass_transform
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree import static
+from jax.typing import ArrayLike
 
-from jaxavg.backend.pytrees import parameters
+from jaxavg.leastsq.inputs import as_data, as_vector
 
 
 class Population(NamedTuple):
     """The law of a new row with Gaussian regressors, from which metrics follow in closed form."""
 
-    root: Any  # (p, p) upper triangle with root'root = cov(x), or None for the identity
-    omitted: Any  # the variance of the part of the mean that X does not hold
-    noise: Any  # the error variance if the errors are Gaussian and homoskedastic, else None
+    root: Array | None  # (p, p) upper triangle with root'root = cov(x); None for the identity
+    omitted: ArrayLike  # the variance of the part of the mean that X does not hold
+    noise: ArrayLike | None  # the error variance, if the errors are Gaussian and homoskedastic
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Sample:
-    """A data set, and whatever truth the metrics need.
+    """A data set, and whatever truth the metrics need. A DGP's `draw` returns one.
+
+    Estimators fit an intercept, unless the sample gives `coef` and no `intercept`.
 
     Attributes:
         X, y: (n, p) without a constant column, and (n,).
         mean: (n,) the true mean of y, for "in_sample".
         coef: (p,) the true coefficients, for "coef" and the counts of zeros.
-        intercept: the true intercept. Estimators fit one unless it is None.
+        intercept: the true intercept.
         X_new, mean_new: new rows and their true mean, for "prediction" and "kl".
-        latent: any other draws that `log_prob` or `truth` needs.
+        latent: any other arrays that `log_prob`, `truth`, an estimator or a metric needs.
+        population, rotated_from: set by the built-in DGPs only.
+
+    >>> import jax, jaxavg as ja
+    >>> sample = ja.LinearDGP(n=5, beta=[1, 0]).draw(jax.random.key(0))
+    >>> sample.X.shape, sample.n, sample.coef.tolist()
+    ((5, 2), 5, [1.0, 0.0])
     """
 
     X: Array
@@ -47,26 +56,41 @@ class Sample:
 
     @property
     def n(self) -> int:
+        """The number of observations."""
         return self.rotated_from or len(self.y)
 
-    @property
-    def ones(self) -> Array:
-        """The constant column, rotated with the others."""
-        if self.rotated_from is None:
-            return jnp.ones(len(self.y))
-        return jnp.asarray(np.eye(len(self.y))[0] * self.n**0.5)
+
+def linear_predictor(sample: Sample, coef: ArrayLike, intercept: ArrayLike | None) -> Array:
+    """intercept + X coef. In rotated rows the constant column is (sqrt(n), 0, 0, ...)."""
+    if intercept is None:
+        return sample.X @ coef
+    ones = 1.0 if sample.rotated_from is None else np.eye(len(sample.y))[0] * sample.n**0.5
+    return sample.X @ coef + ones * intercept
 
 
-@dataclass_transform(frozen_default=True)
-def dgp[T](cls: type[T]) -> type[T]:
-    """Make a class with annotated fields and `draw(key) -> Sample` a data-generating process.
-
-    Fields annotated `float` or `Array` are traced, so they can be differentiated and never cause a
-    recompile. Integers, strings and booleans are static.
-
-    Derivatives of a discontinuous risk need `log_prob(sample)`: the log density of X, y and every
-    other draw in the sample, up to terms free of the parameters.
-    """
-    if not callable(getattr(cls, "draw", None)):
-        raise ValueError(f"{cls.__name__} needs a method draw(key) that returns a Sample.")
-    return parameters(cls, use=lambda dgp: dgp.draw(jax.random.key(0)))
+def checked(sample: object) -> Sample:
+    """A user's sample in floats, with shapes that cannot broadcast into a wrong loss."""
+    if not isinstance(sample, Sample):
+        raise ValueError(f"draw must return a Sample, not a {type(sample).__name__}.")
+    X, y, _ = as_data(sample.X, sample.y)
+    fields, p = {"X": X, "y": y}, X.shape[1]
+    if sample.mean is not None:
+        fields["mean"] = as_vector("Sample.mean", sample.mean, len(y))
+    if sample.coef is not None:
+        fields["coef"] = jnp.ravel(jnp.asarray(sample.coef))
+        if len(fields["coef"]) != p:
+            raise ValueError(f"Sample.coef must have {p} entries, one per column of X.")
+    if sample.intercept is not None:
+        if isinstance(sample.intercept, bool) or jnp.asarray(sample.intercept).size != 1:
+            raise ValueError("Sample.intercept must be its true value, one number such as 0.0.")
+        fields["intercept"] = jnp.asarray(sample.intercept).reshape(())
+    if sample.X_new is not None:
+        X_new = jnp.asarray(sample.X_new)
+        if p != 1 and X_new.shape[-1:] != (p,):
+            raise ValueError(f"Sample.X_new must have {p} columns, as X has.")
+        fields["X_new"] = X_new.reshape(-1, p)
+        if sample.mean_new is not None:
+            mean_new = jnp.atleast_1d(jnp.asarray(sample.mean_new))
+            fields["mean_new"] = as_vector("Sample.mean_new", mean_new, len(fields["X_new"]))
+    # A `population` would be a built-in DGP's, and the user may have changed what it describes.
+    return replace(sample, population=None, **jax.tree.map(lambda a: jnp.asarray(a, float), fields))

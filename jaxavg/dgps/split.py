@@ -7,17 +7,24 @@ from jax.tree import static
 
 from jaxavg.backend.arguments import require_count
 from jaxavg.backend.pytrees import is_traced
-from jaxavg.dgps.sample import Sample, dgp
+from jaxavg.dgps.base import dgp
+from jaxavg.dgps.sample import Sample
 from jaxavg.leastsq.inputs import as_data, check_finite
 
 
 @dgp
 class SplitDGP:
-    """Fit on `train` random rows of X (n, p) and y (n,). "prediction" is the MSE on the others.
+    """Fit on some random rows of real data. "prediction" is the mean squared error on the others.
 
     Args:
+        X, y: (n, p) without a constant column, and (n,).
         train: a number of rows, or a share between 0 and 1.
         fit_intercept: whether every model has an intercept.
+
+    >>> import jax, jaxavg as ja
+    >>> sample = ja.SplitDGP([1, 2, 3, 4, 5], [2, 4, 5, 9, 9], train=3).draw(jax.random.key(0))
+    >>> sample.X.shape, sample.X_new.shape
+    ((3, 1), (2, 1))
     """
 
     X: Array
@@ -40,7 +47,7 @@ class SplitDGP:
         return round(self.train * len(self.y)) if is_share else self.train  # type: ignore[return-value]
 
     def draw(self, key: Array) -> Sample:
-        """One split."""
+        """The split that `key` gives, with the rows held out as `X_new` and `mean_new`."""
         train, test = jnp.split(jax.random.permutation(key, len(self.y)), [self._rows])
         X, y = jnp.asarray(self.X), jnp.asarray(self.y)
         return Sample(X[train], y[train], X_new=X[test], mean_new=y[test])

@@ -2,100 +2,136 @@
 
 import json
 import os
+import secrets
 import time
 import warnings
-import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
+lazy import filelock
 
+from jaxavg.montecarlo import archives, users_code, version_1
+from jaxavg.montecarlo.description import by_name, describe, differences
 from jaxavg.montecarlo.engine import Engine
-from jaxavg.montecarlo.identity import changed_losses, describe, differences
+from jaxavg.montecarlo.grid import Labels
 from jaxavg.montecarlo.results import Results
 
-VERSION = 1
-_INTERVAL = 0.5  # seconds
+VERSION = 2
+_INTERVAL = 0.5  # seconds between saves
+_SHOWN = 5  # differences in a message
 _ARRAYS = ("done", "moments", "status", "head")
 
 
-class Checkpoint:
-    """Keeps `results` in a folder. With several processes, all read it and the first writes."""
+@contextmanager
+def checkpointing(
+    folder: str | os.PathLike | None, engine: Engine, labels: Labels, seed: int, results: Results
+) -> Iterator[Callable[[], None]]:
+    """Fill `results` from the folder, and give a function that saves them now and then."""
+    if folder is None or folder is False:
+        yield lambda: None
+        return
+    path = _as_folder(folder)
+    with ExitStack() as stack:
+        # With several processes, all read the folder and the first writes.
+        if jax.process_index() == 0 and os.access(path, os.W_OK):
+            try:
+                stack.enter_context(filelock.FileLock(path / "jaxavg.lock", blocking=False))
+            except filelock.Timeout:
+                raise ValueError(
+                    f"Another run is using the checkpoint in {path}. Wait for it to end, stop it, "
+                    "or use another folder."
+                ) from None
+        checkpoint = _Checkpoint(path, engine, labels, seed, results)
+        yield checkpoint.save_if_due
+        checkpoint.save_what_is_new()
 
-    def __init__(self, folder: Any, engine: Engine, grid: list[str], results: Results) -> None:
-        self.folder, self.engine, self.results = Path(folder), engine, results
-        self.header = {"version": VERSION, **describe(engine, grid)}
-        self.state, self.previous = self.folder / "state.npz", self.folder / "previous.npz"
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.intact = self._resume()
-        self.saved, self.due = results.done.copy(), 0.0
-        if self.intact is None:
+
+def _as_folder(folder: object) -> Path:
+    if not isinstance(folder, str | os.PathLike) or not str(folder).strip():
+        raise ValueError(f"checkpoint must be a folder's path, such as 'saved', not {folder!r}.")
+    path = Path(folder).expanduser().absolute()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except FileExistsError, NotADirectoryError:
+        raise ValueError(f"checkpoint must be a folder, but {path} is a file or in one.") from None
+    return path
+
+
+class _Checkpoint:
+    """Every file that it writes has "jaxavg" in its name, and it changes no other."""
+
+    def __init__(
+        self, folder: Path, engine: Engine, labels: Labels, seed: int, results: Results
+    ) -> None:
+        self.folder, self.engine, self.labels, self.results = folder, engine, labels, results
+        self.state, self.previous = folder / "state.jaxavg.npz", folder / "previous.jaxavg.npz"
+        self.id = secrets.token_hex(8)  # ties the files of draws to their state
+        self.study, self.code = describe(engine, labels, seed), users_code.hashes(engine, labels)
+        self.intact: Path | None = None  # the newest state that is whole
+        self.resumed = self._resume()
+        self.seen, self.due = results.done.copy(), 0.0
+        self.saved = self.seen if self.intact else np.zeros_like(results.done)
+        if not self.resumed:
             self._save()  # a folder that cannot be written fails now, before any work
 
-    def update(self, final: bool = False) -> None:
-        """Save what is new, unless that was done a moment ago."""
-        if np.array_equal(self.saved, self.results.done) or (
-            time.monotonic() < self.due and not final
-        ):
+    def save_if_due(self) -> None:
+        if time.monotonic() >= self.due:
+            self.save_what_is_new()
+            self.due = time.monotonic() + _INTERVAL
+
+    def save_what_is_new(self) -> None:
+        if np.array_equal(self.seen, self.results.done):
             return
         try:
             self._save()
         except OSError as error:
             warnings.warn(
                 f"The checkpoint in {self.folder} could not be updated: {error.strerror}. What it "
-                "holds is intact and the run goes on. Free some space and saving will resume.",
-                stacklevel=3,
+                "holds is intact and the run goes on. Saving resumes when it can.",
+                stacklevel=2,
             )
-        self.due = time.monotonic() + _INTERVAL
 
     def _save(self) -> None:
         if jax.process_index() != 0:
             return
-        results = self.results
+        results, staged = self.results, self.folder / "staged.jaxavg.tmp"
         new = np.flatnonzero(results.done > self.saved)
         if results.draws is not None and len(new):
             losses = np.concatenate(
                 [results.draws[self.saved[c] : results.done[c], c] for c in new]
             )
-            name = f"draws-{new[0]}-{self.saved[new[0]]}-{results.done.sum()}.npz"
-            part = self._stage(start=self.saved, stop=results.done, losses=losses)
-            part.replace(self.folder / name)
+            name = f"draws-{self.id}-{new[0]}-{self.saved[new[0]]}-{results.done.sum()}.jaxavg.npz"
+            archives.stage(staged, id=self.id, start=self.saved, stop=results.done, losses=losses)
+            staged.replace(self.folder / name)
+        header = {"version": VERSION, "id": self.id, "study": self.study, "code": self.code}
         arrays = {name: getattr(results, name) for name in _ARRAYS}
-        staged = self._stage(header=json.dumps(self.header), **arrays)
+        archives.stage(staged, header=np.bytes_(json.dumps(header)), **arrays)
         if self.intact == self.state:  # a damaged state must not displace the good one before it
-            self.state.replace(self.previous)
-            self.intact = self.previous
-        self.intact, self.saved = staged.replace(self.state), results.done.copy()
+            self.intact = self.state.replace(self.previous)
+        self.intact = staged.replace(self.state)
+        self.saved = self.seen = results.done.copy()
 
-    def _stage(self, **arrays: Any) -> Path:
-        """Write a complete file under a name that nothing reads."""
-        path = self.folder / f"{os.getpid()}.tmp"
-        try:
-            with path.open("wb") as file:
-                np.savez(file, **arrays)
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError:
-            path.unlink(missing_ok=True)
-            raise
-        return path
-
-    def _resume(self) -> Path | None:
-        """Load the newest state that is whole, and return its path."""
-        for path in (self.state, self.previous):
-            if path.exists() and (stored := _read(path)):
-                break
-        else:
-            return None
-        if "header" not in stored:
-            raise ValueError(f"{path} is not a jaxavg checkpoint. Use another folder.")
-        header, results = json.loads(str(stored["header"])), self.results
+    def _resume(self) -> bool:
+        """Load the newest state that is whole, if there is one and it is of this study."""
+        stored, results = self._read_state() or version_1.read_state(self.folder), self.results
+        if not stored:
+            return False
+        header = json.loads(stored["header"].item())
         if header["version"] > VERSION:
-            raise ValueError(f"{path} is in format version {header['version']}. Upgrade jaxavg.")
+            raise ValueError(
+                f"{self.folder} is in format version {header['version']}. Upgrade jaxavg."
+            )
         if not stored["done"].any():
-            return None
-        self._refuse(differences(header, self.header))
+            return False
+        if header["version"] == 1:
+            self._refuse(version_1.differences_from(header, by_name(self.study)))
+        else:
+            self._refuse(differences(by_name(header["study"]), by_name(self.study)))
+            self._refuse(users_code.edits(header["code"], self.code))
+            self.id = header["id"]
         if stored["done"].max() > self.engine.reps:
             raise ValueError(
                 f"{self.folder} already holds {stored['done'].max()} replications, more than "
@@ -103,35 +139,40 @@ class Checkpoint:
             )
         vars(results).update({name: stored[name] for name in _ARRAYS})
         if results.draws is not None:
-            self._load_draws(results.draws)
-        if self.header["code"] or results.done.min() < self.engine.reps:
-            self._refuse(changed_losses(self.engine, results))
-        return path
+            self._load_draws(header["version"])
+        if self.code["pieces"] or results.done.min() < self.engine.reps:
+            self._refuse(users_code.changed_losses(self.engine, self.labels, results))
+        return True
 
-    def _load_draws(self, draws: np.ndarray) -> None:
-        have = np.zeros((len(draws) + 1, draws.shape[1]), bool)
-        for part in filter(None, map(_read, self.folder.glob("draws-*.npz"))):
-            blocks = np.split(part["losses"], np.cumsum(part["stop"] - part["start"])[:-1])
-            for cell, (start, block) in enumerate(zip(part["start"], blocks, strict=True)):
-                rows = np.arange(start, min(start + len(block), len(draws)))
-                draws[rows, cell], have[rows, cell] = block[: len(rows)], True
-        first_missing = have.argmin(axis=0)
-        for cell in np.flatnonzero(first_missing < self.results.done).tolist():
-            self.results.rewind(cell, int(first_missing[cell]))
+    def _read_state(self) -> dict[str, np.ndarray] | None:
+        for path in filter(Path.exists, (self.state, self.previous)):
+            if stored := archives.read(path):
+                self.intact = path
+                return stored
+            warnings.warn(f"{path} is damaged. Its replications will be run again.", stacklevel=2)
+        return None
 
-    def _refuse(self, found: list[str]) -> None:
-        if found:
+    def _load_draws(self, version: int) -> None:
+        results = self.results
+        if version == 1:
+            found = results.fill_draws(version_1.read_draws(self.folder, results))
+            for cell in np.flatnonzero(results.done).tolist():
+                is_whole = found[cell] >= results.done[cell]
+                found[cell] *= is_whole and version_1.draws_give_means(results, cell)
+        else:
+            parts = map(archives.read, self.folder.glob(f"draws-{self.id}-*.jaxavg.npz"))
+            found = results.fill_draws(part for part in parts if part and part["id"] == self.id)
+        if incomplete := np.flatnonzero(found < results.done).tolist():
+            warnings.warn(
+                f"Some draws in {self.folder} are damaged or missing, and will be run again.",
+                stacklevel=2,
+            )
+        for cell in incomplete:
+            results.rewind(cell, found[cell])
+
+    def _refuse(self, found: Iterable[str]) -> None:
+        if reasons := list(found)[:_SHOWN]:
             raise ValueError(
-                f"The checkpoint in {self.folder} is of another study: {'; '.join(found[:5])}. "
+                f"The checkpoint in {self.folder} is of another study: {'; '.join(reasons)}. "
                 "Undo the change, or use another folder."
             )
-
-
-def _read(path: Path) -> dict[str, np.ndarray] | None:
-    """The arrays in a file, or None if it is damaged."""
-    try:
-        with path.open("rb") as file:
-            return dict(np.load(file, allow_pickle=False))
-    except zipfile.BadZipFile, EOFError, ValueError:
-        warnings.warn(f"{path} is damaged. Its replications will be run again.", stacklevel=2)
-        return None

@@ -5,153 +5,185 @@ Elsewhere the sample is held fixed, and with s the score of its density the deri
 
     dL + (L - b - c C) s + c (pathwise dC - dC).
 
-C is the loss of OLS, a control variate: its terms have mean zero, as b s has. Even replications
-take b and c from the odd ones, and odd from even, which keeps the estimate unbiased.
+C is the loss of OLS, a control variate: its terms have mean zero, as b s has. The replications
+are dealt to streams, and each takes b and c from the others, which keeps the estimate unbiased.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxavg.backend.guards import forbid, sealed
+from jaxavg.backend.guards import guarded
 from jaxavg.backend.jaxprs import flow
 from jaxavg.backend.linalg import divide, gradient_only
+from jaxavg.dgps.base import (
+    DGP,
+    built,
+    draw_compactly,
+    family_of,
+    has_gaussian_draw,
+    optional_method,
+)
+from jaxavg.dgps.keys import replication_key
 from jaxavg.dgps.sample import Sample
 from jaxavg.estimators.base import Continuous, Estimator, smoothness
+from jaxavg.estimators.data import Data
 from jaxavg.estimators.ols import OLS
 from jaxavg.leastsq.fit import Fit
-from jaxavg.leastsq.problem import Problem
-from jaxavg.leastsq.spec import as_list
-from jaxavg.montecarlo.bytecode import fingerprint
-from jaxavg.montecarlo.held import hold
-from jaxavg.montecarlo.metrics import Metric, as_metric
-from jaxavg.montecarlo.replication import (
-    draws_compactly,
-    has_method,
-    loss,
-    observe,
-    pose,
-)
+from jaxavg.montecarlo.experiment import Experiment
+from jaxavg.montecarlo.fixed_sample import fixed_sample, refused
+from jaxavg.montecarlo.metrics import Metric
+from jaxavg.montecarlo.replication import replicate
+
+_SPARE_ROWS = 10  # beyond 2 p. With fewer, the loss of OLS has heavy tails and would add noise
 
 _IN_ESTIMATOR = (
-    "This risk is discontinuous in the estimator's parameters: selection, tuning over a grid and "
-    "counts all jump, and no score corrects that. Compare values on a grid with `simulate`, or "
-    "wrap your estimator and metric in `continuous` if they do not jump."
+    "This risk jumps in the estimator's parameters, or in a truth that the estimator reads: "
+    "selection, tuning over a grid and counts all do, and no score corrects that. Use "
+    "sensitivity(steps=), or wrap your estimator and metric in `continuous` if they do not jump."
 )
 _NO_DENSITY = (
     "This risk is discontinuous in the data, so its derivative needs the density of the sample. "
-    "Give the DGP a method log_prob(sample), or wrap your own estimator, metric or draw in "
-    "`continuous` if it does not jump."
+    "Give the DGP a method log_prob(sample), use sensitivity(steps=), or wrap your own estimator, "
+    "metric or draw in `continuous` if it does not jump."
 )
 _IN_METRIC = (
     "The metric compares the truth or a parameter with a threshold, so it jumps even with the data "
-    "held fixed, and no score corrects that. Smooth it, or wrap it in `continuous` if it does not "
-    "really jump."
+    "held fixed, and no score corrects that. Smooth it, use sensitivity(steps=), or wrap it in "
+    "`continuous` if it does not really jump."
 )
 _MOVING_SUPPORT = (
     "log_prob turns infinite at an edge that moves with the parameters, as with exponential or "
-    "uniform errors, and the score misses what crosses it. Use errors of full support, or put "
-    "@continuous on log_prob if the edge does not really move."
-)
-SECOND_DERIVATIVE = (
-    "The second derivative of this risk cannot be estimated: the first derivative of the loss "
-    "jumps. Only OLS and Smoothed have one, under a built-in squared-error metric on HansenDGP or "
-    "LinearDGP. Take finite differences of the gradient with one key instead."
+    "uniform errors, and the score misses what crosses it. Use errors of full support or "
+    "sensitivity(steps=), or put @continuous on log_prob if the edge does not really move."
 )
 
 
 class Terms(NamedTuple):
-    """Apart from `loss` and `moments`, each is zero and carries only a derivative."""
+    """One estimator's. On the pathwise route the last two are None."""
 
     loss: Array
-    moments: Any = None  # (5,) 1, L, C, LC and CC
-    score: Any = None  # (4,) with the derivatives L s, s, C s and pathwise dC - dC
+    status: Array
+    moments: Array | None = None  # (5,) 1, L, C, LC and CC, from which b and c follow
+    score: Array | None = None  # (4,) zeros with derivatives L s, s, C s and pathwise dC - dC
+
+    def corrected(self, weights: Array | None) -> Array:
+        """The loss, with the unbiased derivative. The terms may be sums by stream."""
+        if weights is None or self.score is None:
+            return self.loss
+        return self.loss + gradient_only(jnp.sum(weights * self.score, axis=-1))
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What is static in a risk, and which way each derivative goes."""
-
-    metric: Metric
-    keep: tuple
-    code: str  # the fingerprint of the user's functions
-
-    @classmethod
-    def of(cls, dgp: Any, estimators: list[Estimator], metric: Any, keep: Any) -> Plan:
-        metric = as_metric(metric)
-        return cls(metric, tuple(as_list(keep)), fingerprint(dgp, metric, *estimators))
-
-    def is_continuous(self, estimator: Estimator) -> bool:
-        return min(smoothness(estimator), self.metric.smoothness) > 0
-
-    def is_smooth(self, dgp: Any, estimator: Estimator) -> bool:
-        return _draws_smoothly(dgp) and min(smoothness(estimator), self.metric.smoothness) > 1
-
-    def terms(self, dgp: Any, estimators: list[Estimator], key: Array) -> list[Terms]:
-        """Each estimator's terms on the sample that `key` draws."""
-        has_density, jumping = has_method(dgp, "log_prob"), _draws_jump(dgp, key)
-        draw = partial(observe, dgp, key)
-        observed = (
-            sealed(draw, _NO_DENSITY, only="jumps") if jumping and not has_density else draw()
-        )
-        sample = observed.seen_by(self.metric)
-        moving = pose(dgp, observed, self.keep)
-        fixed = pose(dgp, lax.stop_gradient(observed), self.keep)
-
-        def one(estimator: Estimator) -> Terms:
-            continuous = self.is_continuous(estimator)
-            if continuous and not (jumping and has_density):
-                return Terms(loss(self.metric, moving.fit(estimator), sample))
-            estimate = partial(fixed.fit, estimator)
-            fit = estimate() if continuous else sealed(estimate, _IN_ESTIMATOR)
-            if not has_density:
-                return Terms(self._loss(fit, forbid(sample, _NO_DENSITY)))
-            held = hold(dgp, key, sample, fit, self.metric)
-            value, control, gap = self._loss(fit, held), jnp.zeros(()), jnp.zeros(())
-            if self.metric.smoothness and not jumping and _suits_control(fixed.problem):
-                control = loss(self.metric, fixed.fit(OLS()), held)
-                gap = loss(self.metric, moving.fit(OLS()), sample) - control
-            L, C = lax.stop_gradient((value, control))
-            density = jnp.sum(_log_prob(dgp, held))
-            score = gradient_only(jnp.stack([L * density, density, C * density, gap]))
-            return Terms(value, jnp.stack([1, L, C, L * C, C * C]), score)
-
-        return list(map(one, estimators))
-
-    def _loss(self, fit: Fit, held: Sample) -> Array:
-        compute = partial(loss, self.metric, fit, held)
-        trusted = self.metric.built_in or self.metric.smoothness
-        return compute() if trusted else sealed(compute, _IN_METRIC, only="jumps")
-
-
-def _log_prob(dgp: Any, held: Sample) -> Array:
-    compute = partial(dgp.log_prob, held)
-    trusted = draws_compactly(dgp) or isinstance(type(dgp).log_prob, Continuous)
-    return compute() if trusted else sealed(compute, _MOVING_SUPPORT, only="edges")
-
-
-def _draws_smoothly(dgp: Any) -> bool:
-    return draws_compactly(dgp) and dgp.family == "gaussian"
-
-
-def _draws_jump(dgp: Any, key: Array) -> bool:
-    """Whether the draws jump as a parameter moves, as a binary response does."""
-    if _draws_smoothly(dgp) or isinstance(type(dgp).draw, Continuous):
-        return False
-    return any(i >= 0 for i in flow(lambda dgp: observe(dgp, key).sample, dgp).jumps)
-
-
-def _suits_control(problem: Problem) -> bool:
-    """With few rows to spare, the loss of OLS has heavy tails and would add noise."""
-    return problem.spec.family == "gaussian" and problem.n > 2 * problem.spec.p + 10
-
-
-def score_weights(moments: Array) -> Array:
-    """(2, 4) the multipliers of `Terms.score`, from the (2, 5) sums over even and odd indices."""
-    count, *sums = lax.stop_gradient(moments[::-1]).T
-    L, C, LC, CC = (divide(total, count, count > 0) for total in sums)
+def score_weights(totals: Terms) -> Array | None:
+    """(streams, 4) the multipliers of `Terms.score`, from the sums of the terms by stream."""
+    if totals.moments is None:
+        return None
+    others = lax.stop_gradient(totals.moments.sum(axis=0) - totals.moments)
+    L, C, LC, CC = (divide(total, others[:, 0], others[:, 0] > 0) for total in others.T[1:])
     c = jnp.clip(divide(LC - L * C, CC - C * C, CC > C * C), 0, 1)
-    return jnp.stack([jnp.ones(2), c * C - L, -c, c], axis=1)
+    return jnp.stack([jnp.ones_like(c), c * C - L, -c, c], axis=1)
+
+
+def loss_smoothness(experiment: Experiment, estimator: Estimator) -> int:
+    """In the sample: 0 if the loss can jump, 1 if it is continuous with kinks, 2 if smooth."""
+    return min(smoothness(estimator), *(metric.smoothness for metric in experiment.metrics))
+
+
+def draws_smoothly(dgp: DGP) -> bool:
+    return has_gaussian_draw(built(dgp)) and family_of(dgp) == "gaussian"
+
+
+def terms(experiment: Experiment, key: Array, index: Array) -> list[Terms]:
+    """Each estimator's terms in replication `index`, for the experiment's one metric."""
+    key, dgp = replication_key(key, index), built(experiment.dgp)
+    has_density, draws_jump = bool(optional_method(dgp, "log_prob")), _draws_jump(dgp, key)
+    draw = partial(draw_compactly, dgp, key)
+    sample = guarded(draw, _NO_DENSITY, only="jumps") if draws_jump and not has_density else draw()
+
+    estimators: dict[object, Estimator] = dict(enumerate(experiment.estimators))
+    pathwise = {
+        place: estimator
+        for place, estimator in estimators.items()
+        if loss_smoothness(experiment, estimator) and not (draws_jump and has_density)
+    }
+    by_score = {place: e for place, e in estimators.items() if place not in pathwise}
+    if by_score and has_density and not draws_jump and _suits_control(experiment, sample):
+        pathwise["control"] = by_score["control"] = OLS()
+
+    result = _replicate(experiment, pathwise, sample, key)
+    if by_score:
+        fixed = fixed_sample(dgp, sample, key) if has_density else lax.stop_gradient(sample)
+        density = _log_prob(dgp, fixed) if has_density else refused(sample, _NO_DENSITY)
+        result |= _by_score(experiment, by_score, fixed, key, density, result.get("control"))
+    return [result[place] for place in estimators]
+
+
+def _replicate(
+    experiment: Experiment, estimators: dict, sample: Sample, key: Array, *fit: Callable
+) -> dict[object, Terms]:
+    if not estimators:
+        return {}
+    found = replicate(replace(experiment, estimators=[*estimators.values()]), sample, key, *fit)
+    return dict(
+        zip(estimators, map(Terms, found.losses[0], found.status, strict=True), strict=True)
+    )
+
+
+def _by_score(
+    experiment: Experiment,
+    estimators: dict,
+    fixed: Sample,
+    key: Array,
+    density: Array,
+    moving_control: Terms | None,
+) -> dict[object, Terms]:
+    """The terms on a fixed sample. Whatever would make the loss jump even so is refused."""
+
+    def fit(data: Data, estimator: Estimator) -> Fit:
+        if loss_smoothness(experiment, estimator):
+            return data.fit(estimator)
+        truth = jax.tree.leaves(replace(data.sample, X=None, y=None))
+        return guarded(partial(data.fit, estimator), _IN_ESTIMATOR, unless_continuous=truth)
+
+    guarding = replace(experiment, metrics=tuple(map(_guarded_metric, experiment.metrics)))
+    found = _replicate(guarding, estimators, fixed, key, fit)
+    control = found["control"].loss if moving_control else jnp.zeros(())
+    gap = moving_control.loss - control if moving_control else control
+
+    def with_score(terms: Terms) -> Terms:
+        L, C = lax.stop_gradient((terms.loss, control))
+        score = gradient_only(jnp.stack([L * density, density, C * density, gap]))
+        return terms._replace(moments=jnp.stack([1, L, C, L * C, C * C]), score=score)
+
+    return {place: with_score(terms) for place, terms in found.items()}
+
+
+def _guarded_metric(metric: Metric) -> Metric:
+    def function(fit: Fit, sample: Sample) -> Array:
+        return guarded(partial(metric, fit, sample), _IN_METRIC, only="jumps")
+
+    return metric if metric.built_in or metric.smoothness else replace(metric, function=function)
+
+
+def _log_prob(dgp: DGP, fixed: Sample) -> Array:
+    compute = partial(dgp.log_prob, fixed)
+    trusted = has_gaussian_draw(dgp) or isinstance(type(dgp).log_prob, Continuous)
+    return jnp.sum(compute() if trusted else guarded(compute, _MOVING_SUPPORT, only="edges"))
+
+
+def _draws_jump(dgp: DGP, key: Array) -> bool:
+    """Whether the draws jump as a parameter moves, as a binary response does."""
+    if draws_smoothly(dgp) or isinstance(type(dgp).draw, Continuous):
+        return False
+    return any(source >= 0 for source in flow(lambda dgp: draw_compactly(dgp, key), dgp).jumps)
+
+
+def _suits_control(experiment: Experiment, sample: Sample) -> bool:
+    has_rows = sample.n > 2 * sample.X.shape[1] + _SPARE_ROWS
+    is_squared_error = loss_smoothness(experiment, OLS()) > 0
+    return has_rows and is_squared_error and family_of(experiment.dgp) == "gaussian"

@@ -1,32 +1,34 @@
-"""Drive the replications chunk by chunk, on every core and device, in bounded memory."""
+"""Run the replications of many cells, on every core and device, in bounded memory."""
 
-import math
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property, partial
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
+from jax import Array
 
-from jaxavg.backend.jaxprs import largest_array, may_deadlock
-from jaxavg.backend.threads import one_blas_thread
-from jaxavg.montecarlo.chunks import chunk_size
-from jaxavg.montecarlo.design import Design
-from jaxavg.montecarlo.kernel import Layout, kernel_for, replication
+from jaxavg.backend import devices
+from jaxavg.backend.memory_maps import make_room
+from jaxavg.backend.options import jit_for_chunks
+from jaxavg.backend.programs import Program
+from jaxavg.backend.threads import one_blas_thread, workers
+from jaxavg.montecarlo.chunks import chunk_size, footprint
+from jaxavg.montecarlo.grid import by_shape
+from jaxavg.montecarlo.kernel import Layout, Sums, kernel
+from jaxavg.montecarlo.replication import Outcome, trace_replication
 from jaxavg.montecarlo.tally import Tally
 
-_STEPS = 8
-_TALLY_BYTES = 400  # for each loss: the tally holds several copies of those from every step
-_WAVE = 16  # programs loaded at once: each takes up to 1,000 of Linux's 65,530 memory maps
+_WAVE = 16  # shapes whose programs are loaded at once, at most
 _BATCH_CELLS = 64  # more would crowd replications out of a chunk, and share little more work
+_QUEUED = 4  # calls for each thread, so that none waits for work
 
 
-class Chunk(NamedTuple):
+class Span(NamedTuple):
     """The results of replications `start` to `stop` in some cells."""
 
     cells: list[int]
@@ -34,151 +36,133 @@ class Chunk(NamedTuple):
     stop: int
     tallies: list[Tally]  # one a device
     status: np.ndarray  # (cells, estimators) the largest seen
-    losses: np.ndarray  # (replications, cells, metrics, estimators): all if kept, else a few
+    losses: np.ndarray  # (replications, cells, metrics, estimators): all if kept, or else a few
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Cells of one shape. They share a compiled program, and whatever work they have in common."""
+class Batch(NamedTuple):
+    """Cells of one shape that run together, from replication `start` on."""
 
     cells: list[int]
-    dgps: list[Any]
     start: int
-
-    @cached_property
-    def stacked(self) -> tuple[Any, tuple]:
-        """One DGP whose leaves have a leading axis where the cells differ, and those axes."""
-        columns = list(zip(*map(jax.tree.leaves, self.dgps), strict=True))
-        axes = tuple(None if all(np.array_equal(c[0], x) for x in c) else 0 for c in columns)
-        leaves = [
-            c[0] if axis is None else np.stack(c) for c, axis in zip(columns, axes, strict=True)
-        ]
-        return jax.tree.unflatten(jax.tree.structure(self.dgps[0]), leaves), axes
-
-    @property
-    def first(self) -> Any:
-        """The first cell's DGP, with the types that its leaves have in `stacked`."""
-        dgp, axes = self.stacked
-        leaves = [x[0] if a == 0 else x for x, a in zip(jax.tree.leaves(dgp), axes, strict=True)]
-        return jax.tree.unflatten(jax.tree.structure(dgp), leaves)
-
-
-def shape_of(tree: Any) -> tuple:
-    leaves, structure = jax.tree.flatten(tree)
-    return structure, tuple(map(np.shape, leaves))
-
-
-def _batches(dgps: list[Any], done: Iterable[int]) -> Iterator[Batch]:
-    groups: dict[tuple, list[int]] = {}
-    for cell, (dgp, start) in enumerate(zip(dgps, done, strict=True)):
-        groups.setdefault((shape_of(dgp), int(start)), []).append(cell)
-    for (_, start), cells in groups.items():
-        for part in np.array_split(cells, -(-len(cells) // _BATCH_CELLS)):
-            yield Batch(part.tolist(), [dgps[cell] for cell in part], start)
+    layout: Layout
+    replication: Program  # a constant that differs between the cells has them on its first axis
 
 
 @dataclass(frozen=True)
 class Engine:
-    """The replications of a study. Each depends on the seed and its index alone."""
+    """`function(cell, key, index)`, for every cell and for each index below `reps`.
 
-    design: Design
-    dgps: list[Any]  # one a cell
-    seed: int
+    A cell is a pytree, such as an `Experiment`. Cells of one shape share a compiled program.
+    """
+
+    function: Callable[[Any, Array, Array], Outcome]
+    cells: list
+    key: Array
     reps: int
-    chunk: int | None
-    keep_draws: bool
+    chunk: int | None = None
+    keep_draws: bool = False
+    _traced: dict[int, Program] = field(default_factory=dict)  # by the first cell of each shape
 
     @cached_property
-    def _key(self) -> np.ndarray:
-        """On the host, where every process has the same copy."""
-        return np.asarray(jax.random.key_data(jax.random.key(self.seed)))
+    def shapes(self) -> list[list[int]]:
+        return by_shape(self.cells)
 
-    def run(self, done: Iterable[int], stop: int) -> Iterator[Chunk]:
-        """Take each cell from `done` replications to `stop`. A cell's chunks come in order."""
-        batches = [batch for batch in _batches(self.dgps, done) if batch.start < stop]
-        for first in range(0, len(batches), _WAVE):
-            if first and len({shape_of(batch.dgps[0]) for batch in batches}) > _WAVE:
-                jax.clear_caches()
+    def run(self, done: np.ndarray, stop: int, record: Callable[[Span], None]) -> None:
+        """Take each cell from `done` replications to `stop`. A cell's spans come in order."""
+        waiting = [cells for cells in self.shapes if done[cells].min() < stop]
+        while waiting:
+            room = make_room(min(len(waiting), _WAVE))
+            wave, waiting = waiting[:room], waiting[room:]
+            batches = (batch for cells in wave for batch in self._batches(cells, done, stop))
             with one_blas_thread():
-                yield from self._run(batches[first : first + _WAVE], stop)
+                self._run_together(self._compile(batches), stop, record)
 
-    def _run(self, batches: list[Batch], stop: int) -> Iterator[Chunk]:
-        mesh = Mesh(np.array(jax.devices()), ("reps",))
-        # XLA spreads small operations poorly over cores, so each core takes whole chunks. Devices
-        # that talk to each other must get their work in one order, so one thread feeds them.
-        threads = _cores() if _is_one_cpu(mesh) else 1
+    def _batches(self, cells: list[int], done: np.ndarray, stop: int) -> Iterator[Batch]:
+        """Split up the unfinished cells of one shape."""
+        first = cells[0]
+        if first not in self._traced:
+            self._traced[first] = trace_replication(self.function, self.cells[first], self.key)
+        traced = self._traced[first]
+        most = min(devices.cases_in_memory(footprint(traced)), _BATCH_CELLS)
+        unfinished = sorted((cell for cell in cells if done[cell] < stop), key=done.__getitem__)
+        for start, group in groupby(unfinished, done.__getitem__):
+            together = list(group)
+            for part in np.array_split(together, -(-len(together) // most)):
+                replication, axes = _stack(traced, [self.cells[cell] for cell in part])
+                size = chunk_size(traced, self.reps, self.chunk, len(part))
+                chunks = 1 if self.chunk or size == 1 else devices.chunks_per_call()
+                layout = Layout(size, chunks, len(part), axes, self.keep_draws)
+                yield Batch(part.tolist(), int(start), layout, replication)
 
-        kernel = kernel_for(jax.default_backend())
-        layouts = self._compile(kernel, batches, mesh)
+    def _compile(self, batches: Iterable[Batch]) -> list[tuple[Batch, jax.stages.Compiled]]:
+        """Trace in turn, which needs the interpreter, and meanwhile compile side by side."""
+        jobs: dict[tuple, Future] = {}
+        programs = []
+        with workers(devices.compiling_threads()) as submit:
+            for batch in batches:
+                shape = batch.layout, batch.replication.code
+                if shape not in jobs:
+                    lowered = jit_for_chunks(kernel).lower(*self._arguments(batch, 0, 0))
+                    jobs[shape] = submit(lowered.compile)
+                programs.append((batch, jobs[shape]))
+            return [(batch, job.result()) for batch, job in programs]
 
-        def tasks(batch: Batch, layout: Layout) -> Iterator[tuple[Batch, Layout, int, int]]:
-            steps = min(layout.steps, -(-(stop - batch.start) // (layout.size * threads)))
-            span = layout.size * steps * mesh.size
-            for start in range(batch.start, stop, span):
-                yield batch, layout, start, min(start + span, stop)
+    def _run_together(
+        self,
+        programs: list[tuple[Batch, jax.stages.Compiled]],
+        stop: int,
+        record: Callable[[Span], None],
+    ) -> None:
+        """The batches take turns, so that they advance together."""
+        largest = max(
+            footprint(b.replication) * b.layout.cells * b.layout.size for b, _ in programs
+        )
+        threads, running = devices.running_threads(largest), deque[tuple]()
 
-        def launch(batch: Batch, layout: Layout, start: int, end: int) -> Callable[[], Chunk]:
-            result = kernel(layout, *self._arguments(batch, start, end))
-            if threads > 1:
-                jax.block_until_ready(result)
-            return partial(self._fetch, batch.cells, start, end, result)
+        def launch(compiled: jax.stages.Compiled, *arguments: Any) -> Sums:
+            sums = compiled(*arguments)
+            return jax.block_until_ready(sums) if threads > 1 else sums
 
-        # Batches take turns, so that they advance together.
-        pool, pending = ThreadPoolExecutor(threads), deque[Future]()
-        try:
-            for task in _in_turn(map(tasks, batches, layouts, strict=False)):
-                pending.append(pool.submit(launch, *task))
-                if len(pending) > 4 * threads:
-                    yield pending.popleft().result()()
-            while pending:
-                yield pending.popleft().result()()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        def calls(batch: Batch, compiled: jax.stages.Compiled) -> Iterator[tuple]:
+            size = batch.layout.size
+            chunks = min(batch.layout.chunks, -(-(stop - batch.start) // (size * threads)))
+            length = size * chunks * jax.device_count()
+            for start in range(batch.start, stop, length):
+                end = min(start + length, stop)
+                job = submit(launch, compiled, *self._arguments(batch, start, end))
+                yield batch.cells, start, end, job
+
+        with workers(threads) as submit:
+            for call in _in_turn(calls(*program) for program in programs):
+                running.append(call)
+                if len(running) > _QUEUED * threads:
+                    record(self._span(*running.popleft()))
+            while running:
+                record(self._span(*running.popleft()))
 
     def _arguments(self, batch: Batch, start: int, stop: int) -> tuple:
-        return self.design, batch.stacked[0], self._key, np.uint32(start), np.uint32(stop)
+        return batch.layout, batch.replication, self.key, np.uint32(start), np.uint32(stop)
 
-    def _compile(self, kernel: Any, batches: list[Batch], mesh: Mesh) -> list[Layout]:
-        """Trace in turn, which needs the interpreter, and meanwhile compile side by side."""
-        # Processes tune GPU kernels together, so they must compile in one order.
-        with ThreadPoolExecutor(_cores() if jax.process_count() == 1 else 1) as pool:
-            layouts, jobs = [], []
-            for batch in batches:
-                layouts.append(self._layout(batch, mesh))
-                program = kernel.lower(layouts[-1], *self._arguments(batch, 0, 0))
-                jobs.append(pool.submit(program.compile))
-            for job in jobs:
-                job.result()
-        return layouts
-
-    def _layout(self, batch: Batch, mesh: Mesh) -> Layout:
-        traced = replication.trace(mesh, self.design, batch.first, jax.random.key(self.seed))
-        table, cells = traced.out_info[0].shape, len(batch.cells)
-        footprint = max(largest_array(traced.jaxpr), _TALLY_BYTES * math.prod(table)) * cells
-        size = min(self.chunk or 0, self.reps) or chunk_size(footprint, self.reps)
-        # On CPU each call gets fresh pages, which can cost as much as the work done in them once.
-        steps = _STEPS if _is_one_cpu(mesh) and not self.chunk and size > 1 else 1
-        axes, looped = batch.stacked[1], may_deadlock(traced.jaxpr)
-        return Layout(mesh, size, steps, cells, table, axes, looped, self.keep_draws)
-
-    def _fetch(self, cells: list[int], start: int, stop: int, result: tuple) -> Chunk:
-        centres, sums, status, losses = map(np.asarray, result)
-        tallies = list(map(Tally.from_sums, centres, sums, strict=False))
+    def _span(self, cells: list[int], start: int, stop: int, job: Future) -> Span:
+        centres, sums, status, losses = map(np.asarray, job.result())
+        tallies = list(map(Tally.from_sums, centres, sums, strict=True))
         losses = np.concatenate(losses) if self.keep_draws else losses[0]
-        return Chunk(cells, start, stop, tallies, status.max(axis=0), losses[: stop - start])
+        return Span(cells, start, stop, tallies, status.max(axis=0), losses[: stop - start])
 
 
-def _in_turn(streams: Iterable[Iterator]) -> Iterator:
-    queue = deque(streams)
+def _stack(traced: Program, cells: list) -> tuple[Program, tuple[int | None, ...]]:
+    """The program with the leaves of all these cells, and the axis on which each one varies."""
+    columns = list(zip(*map(jax.tree.leaves, cells), strict=True))
+    closed_over = traced.constants[: len(traced.constants) - len(columns)]
+    same = [all(x is c[0] or np.array_equal(x, c[0]) for x in c) for c in columns]
+    leaves = [c[0] if equal else np.stack(c) for c, equal in zip(columns, same, strict=True)]
+    axes = [None] * len(closed_over) + [None if equal else 0 for equal in same]
+    return replace(traced, constants=[*closed_over, *leaves]), tuple(axes)
+
+
+def _in_turn[T](sequences: Iterable[Iterator[T]]) -> Iterator[T]:
+    queue = deque(sequences)
     while queue:
-        if (item := next(stream := queue.popleft(), None)) is not None:
+        if (item := next(sequence := queue.popleft(), None)) is not None:
             yield item
-            queue.append(stream)
-
-
-def _is_one_cpu(mesh: Mesh) -> bool:
-    return mesh.size == 1 and mesh.devices[0].platform == "cpu"
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+            queue.append(sequence)

@@ -3,21 +3,31 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+
+from jaxavg.dgps.base import DGP, built
 
 MAX_CELLS = 100_000
 
 
-class Cell(NamedTuple):
-    labels: dict[str, Any]  # what the table shows for each grid field
-    dgp: Any
+class Labels(NamedTuple):
+    """What the table calls a study's cells, estimators and metrics."""
+
+    cells: list[dict[str, Any]]  # a label for each field of the grid
+    estimators: list
+    metrics: list
+
+    @property
+    def fields(self) -> list[str]:
+        return list(self.cells[0])
 
 
-def expand(dgp: Any, grid: Mapping[str, Any] | None) -> list[Cell]:
-    """One cell for each combination, the last field varying fastest."""
+def expand(dgp: DGP, grid: Mapping[str, Any] | None) -> tuple[list[dict[str, Any]], list[DGP]]:
+    """The labels and the DGP of each combination, the last field varying fastest."""
     grid = {} if grid is None else grid
     if not isinstance(grid, Mapping):
         raise ValueError("grid must be a dict from the DGP's fields to lists of values.")
@@ -34,17 +44,20 @@ def expand(dgp: Any, grid: Mapping[str, Any] | None) -> list[Cell]:
             f"grid has {count:,} cells, and must have 1 to {MAX_CELLS:,}. Split a larger one over "
             "several calls with one seed, or vmap `risk` over the parameters."
         )
-    cells = []
-    for choice in itertools.product(*(_labelled(name, values) for name, values in grid.items())):
-        labels = dict(zip(grid, (label for label, _ in choice), strict=True))
-        values = dict(zip(grid, (value for _, value in choice), strict=True))
-        cells.append(Cell(labels, dataclasses.replace(dgp, **values)))
-    return cells
+    axes = [_labelled(name, values) for name, values in grid.items()]
+    labels = [dict(zip(grid, cell, strict=True)) for cell in itertools.product(*axes)]
+    dgps = [
+        dataclasses.replace(dgp, **dict(zip(grid, cell, strict=True)))
+        for cell in itertools.product(*(axis.values() for axis in axes))
+    ]
+    for each in dgps:
+        built(each)  # which checks the values that `build` passes on
+    return labels, dgps
 
 
-def _labelled(name: str, values: Any) -> list[tuple[Any, Any]]:
+def _labelled(name: str, values: Any) -> Mapping:
     if isinstance(values, Mapping):
-        return list(values.items())
+        return values
     plain = [
         np.asarray(value).tolist()
         for value in (values.tolist() if hasattr(values, "tolist") else values)
@@ -52,4 +65,14 @@ def _labelled(name: str, values: Any) -> list[tuple[Any, Any]]:
     labels = [str(value) if isinstance(value, list) else value for value in plain]
     if len(set(labels)) < len(labels):
         raise ValueError(f"grid[{name!r}] repeats a value: list each once.")
-    return list(zip(labels, plain, strict=True))
+    return dict(zip(labels, plain, strict=True))
+
+
+def by_shape(cells: Sequence[object]) -> list[list[int]]:
+    """The places of these pytrees, in groups that differ only in the values of traced fields."""
+    groups: dict[tuple, list[int]] = {}
+    for place, cell in enumerate(cells):
+        leaves, structure = jax.tree.flatten(cell)
+        types = tuple((np.shape(leaf), getattr(leaf, "dtype", np.dtype(float))) for leaf in leaves)
+        groups.setdefault((structure, types), []).append(place)
+    return list(groups.values())

@@ -1,26 +1,36 @@
 """Losses: functions of a fit and the sample that it came from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxavg.backend.arguments import require_choice
 from jaxavg.backend.linalg import divide, tiny
-from jaxavg.dgps.sample import Sample
+from jaxavg.dgps.sample import Sample, linear_predictor
 from jaxavg.estimators.base import Continuous
 from jaxavg.leastsq.families import FAMILIES
 from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.spec import as_list
+
+type Loss = Callable[[Fit, Sample], ArrayLike]
+
+# The trapezoid rule's nodes for two standard normals. It converges geometrically.
+_ALONG, _ACROSS = np.linspace(-6.5, 6.5, 105)[:, None], np.linspace(-6.5, 6.5, 33)
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Metric:
-    name: str
-    function: Callable[[Fit, Sample], Any]
-    smoothness: int  # as for an estimator
+    """A loss, and how many derivatives it has: 0 if it can jump, 1 with kinks, 2 if smooth."""
+
+    function: Loss
+    smoothness: int
     built_in: bool = True  # then it gives the same value on rotated rows
 
     def __call__(self, fit: Fit, sample: Sample) -> Array:
@@ -28,6 +38,13 @@ class Metric:
         if value.size != 1:
             raise ValueError(f"Metric {self.name!r} must return one number, not {value.shape}.")
         return value.reshape(())
+
+    @property
+    def name(self) -> str:
+        function = (
+            self.function.function if isinstance(self.function, Continuous) else self.function
+        )
+        return getattr(function, "__name__", "metric").strip("<>")
 
 
 def _truth(sample: Sample, field: str) -> Any:
@@ -45,13 +62,13 @@ def _true_intercept(sample: Sample) -> Any:
 
 
 def in_sample(fit: Fit, sample: Sample) -> Array:
-    fitted = FAMILIES[fit.family].mean(sample.X @ fit.coef + sample.ones * fit.intercept)
+    fitted = FAMILIES[fit.family].mean(linear_predictor(sample, fit.coef, fit.intercept))
     return jnp.sum((fitted - _truth(sample, "mean")) ** 2) / sample.n
 
 
 def coef(fit: Fit, sample: Sample) -> Array:
-    slopes = jnp.sum((fit.coef - _truth(sample, "coef")) ** 2)
-    return slopes + (fit.intercept - _true_intercept(sample)) ** 2
+    squares = jnp.sum((fit.coef - _truth(sample, "coef")) ** 2)
+    return squares + (fit.intercept - _true_intercept(sample)) ** 2
 
 
 def prediction(fit: Fit, sample: Sample) -> Array:
@@ -74,14 +91,15 @@ def kl(fit: Fit, sample: Sample) -> Array:
     return prediction(fit, sample) / (2 * sample.population.noise)
 
 
-def _at_new_rows(fit: Fit, sample: Sample, loss: Callable) -> Array:
+def _at_new_rows(fit: Fit, sample: Sample, loss: Callable[[Array, Array], Array]) -> Array:
     """The mean over new rows of loss(true mean, fitted linear predictor)."""
     if sample.population is None:
         index = _truth(sample, "X_new") @ fit.coef + fit.intercept
         return jnp.mean(loss(_truth(sample, "mean_new"), index))
-    # The true and fitted predictors are jointly normal. The trapezoid rule converges geometrically.
-    true, fitted = sample.population.root @ sample.coef, sample.population.root @ fit.coef
-    u, v = np.linspace(-6.5, 6.5, 105)[:, None], np.linspace(-6.5, 6.5, 33)
+    # The true and fitted predictors are jointly normal.
+    root = np.eye(len(fit.coef)) if sample.population.root is None else sample.population.root
+    true, fitted = root @ sample.coef, root @ fit.coef
+    u, v = _ALONG, _ACROSS
     # u runs along the fitted coefficients, or along the true ones if those are 0.
     axis = jnp.where(jnp.any(fitted != 0), fitted, lax.stop_gradient(true))
     axis = jnp.where(jnp.any(axis != 0), axis, np.eye(len(axis))[0])
@@ -110,20 +128,26 @@ def size(fit: Fit, sample: Sample) -> Array:
 
 
 METRICS = {
-    **{f.__name__: Metric(f.__name__, f, 2) for f in (prediction, in_sample, coef, kl)},
-    **{
-        f.__name__: Metric(f.__name__, f, 0)
-        for f in (correct_zeros, incorrect_zeros, true_model, size)
-    },
+    **{f.__name__: Metric(f, 2) for f in (prediction, in_sample, coef, kl)},
+    **{f.__name__: Metric(f, 0) for f in (correct_zeros, incorrect_zeros, true_model, size)},
 }
 
 
-def as_metric(metric: Any, name: str | None = None) -> Metric:
+def as_metric(metric: str | Loss) -> Metric:
     """A metric from its name, or from a user's function of (fit, sample)."""
-    if not callable(metric):
-        require_choice("metric", metric, METRICS)
-        known = METRICS[metric]
-        return Metric(name or known.name, known.function, known.smoothness)
-    declared = isinstance(metric, Continuous)
-    own = getattr(metric.function if declared else metric, "__name__", "metric").strip("<>")
-    return Metric(name or own, metric, int(declared), built_in=False)
+    if callable(metric):
+        return Metric(metric, int(isinstance(metric, Continuous)), built_in=False)
+    require_choice("metric", metric, METRICS)
+    return METRICS[metric]
+
+
+def labelled_metrics(metrics: Any) -> dict[str, Metric]:
+    """From one metric, a list of them, or a dict that labels them."""
+    if isinstance(metrics, Mapping):
+        labelled = {label: as_metric(metric) for label, metric in metrics.items()}
+    else:
+        metrics = [metrics] if isinstance(metrics, str) else as_list(metrics)
+        labelled = {metric.name: metric for metric in map(as_metric, metrics)}
+    if not labelled or len(labelled) < len(metrics):
+        raise ValueError("metrics must be one or more, with different names: a dict gives names.")
+    return labelled

@@ -1,11 +1,12 @@
 """What a study has found so far."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
-from jaxavg.montecarlo.engine import Chunk
+from jaxavg.montecarlo.engine import Span
 from jaxavg.montecarlo.kernel import HEAD
 from jaxavg.montecarlo.tally import Tally, power_sums
 
@@ -37,17 +38,34 @@ class Results:
             np.empty((kept, *shape[:3])) if kept else None,
         )
 
-    def add(self, chunk: Chunk) -> None:
-        cells = chunk.cells
-        where = np.s_[:, cells, ..., : chunk.tallies[0].count.shape[-1]]  # cells differ in rivals
-        self.moments[where] = reduce(Tally.merge, chunk.tallies, Tally(*self.moments[where]))
-        self.status[cells] = np.maximum(self.status[cells], chunk.status)
-        self.done[cells] = chunk.stop
-        if chunk.start < HEAD:
-            first = chunk.losses[: HEAD - chunk.start]
-            self.head[chunk.start : chunk.start + len(first), cells] = first
+    @property
+    def tally(self) -> Tally:
+        return Tally(*self.moments)
+
+    def add(self, span: Span) -> None:
+        cells = span.cells
+        columns = span.tallies[0].count.shape[-1]  # cells may differ in their candidates
+        where = np.s_[:, cells, ..., :columns]
+        self.moments[where] = reduce(Tally.merge, span.tallies, Tally(*self.moments[where]))
+        self.status[cells] = np.maximum(self.status[cells], span.status)
+        self.done[cells] = span.stop
+        if span.start < HEAD:
+            first = span.losses[: HEAD - span.start]
+            self.head[span.start : span.start + len(first), cells] = first
         if self.draws is not None:
-            self.draws[chunk.start : chunk.stop, cells] = chunk.losses
+            self.draws[span.start : span.stop, cells] = span.losses
+
+    def fill_draws(self, parts: Iterable[dict[str, np.ndarray]]) -> np.ndarray:
+        """Take in stored draws. Returns (cells,) how many each cell then has without a gap."""
+        assert self.draws is not None
+        reps, cells = self.draws.shape[:2]
+        have = np.zeros((reps + 1, cells), bool)
+        for part in parts:
+            blocks = np.split(part["losses"], np.cumsum(part["stop"] - part["start"])[:-1])
+            for cell, (start, block) in enumerate(zip(part["start"], blocks, strict=True)):
+                rows = np.arange(start, min(start + len(block), reps))
+                self.draws[rows, cell], have[rows, cell] = block[: len(rows)], True
+        return have.argmin(axis=0)
 
     def rewind(self, cell: int, reps: int) -> None:
         """Forget all but the first `reps` kept draws of `cell`."""

@@ -1,12 +1,13 @@
 """Running moments of the losses, for each pair of columns over the replications both survived."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-_BLOCK = 1024
+from jaxavg.backend.devices import blocks_of_sum
 
 
 class Tally(NamedTuple):
@@ -15,15 +16,15 @@ class Tally(NamedTuple):
     The columns are the estimators, then any candidate models that they are compared with.
     """
 
-    count: Any
-    mean_a: Any
-    mean_b: Any
-    aa: Any  # sums of products about the means
-    bb: Any
-    ab: Any
+    count: np.ndarray  # type: ignore[assignment]
+    mean_a: np.ndarray
+    mean_b: np.ndarray
+    aa: np.ndarray  # sums of products about the means
+    bb: np.ndarray
+    ab: np.ndarray
 
     @classmethod
-    def from_sums(cls, centre: Any, sums: Any) -> Tally:
+    def from_sums(cls, centre: ArrayLike, sums: ArrayLike) -> Tally:
         """From what `power_sums` returns."""
         centre, sums = np.asarray(centre, float), np.asarray(sums, float)
         # A column paired with itself must differ from itself by exactly nothing.
@@ -54,26 +55,26 @@ class Tally(NamedTuple):
             self.ab + other.ab + da * db * weight,
         )
 
-    def pick(self, column: Any) -> Tally:
+    def pick(self, column: int | np.ndarray) -> Tally:
         """Keep one column for each cell, metric and estimator."""
         index = np.broadcast_to(column, self.count.shape[:-1])[..., None]
         return Tally(*(np.take_along_axis(field, index, -1)[..., 0] for field in self))
 
-    def difference(self, slope: Any) -> tuple[Any, Any]:
-        """The mean of a - slope * b, and its standard error."""
-        squares = np.maximum(self.aa - 2 * slope * self.ab + slope**2 * self.bb, 0)
+    def difference(self, factor: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean of a - factor * b, and its standard error."""
+        squares = np.maximum(self.aa - 2 * factor * self.ab + factor**2 * self.bb, 0)
         pairs = np.where(self.count > 1, self.count * (self.count - 1), np.nan)
-        mean = np.where(self.count > 0, self.mean_a - slope * self.mean_b, np.nan)
+        mean = np.where(self.count > 0, self.mean_a - factor * self.mean_b, np.nan)
         return mean, np.sqrt(squares / pairs)
 
-    def ratio(self) -> tuple[Any, Any]:
+    def ratio(self) -> tuple[np.ndarray, np.ndarray]:
         """The ratio of the means, and its paired delta-method standard error."""
         divisor = np.where(self.mean_b != 0, self.mean_b, np.nan)
         ratio = self.mean_a / divisor
         return ratio, self.difference(ratio)[1] / np.abs(divisor)
 
 
-def power_sums(losses: Any, estimators: int) -> tuple[Array, Array]:
+def power_sums(losses: Array | np.ndarray, estimators: int) -> tuple[Array, Array]:
     """A centre for each column of losses (replications, cells, metrics, columns), and sums.
 
     Entry (i, j) of the sums adds up a^i b^j about the centres, where neither a nor b is NaN.
@@ -83,8 +84,6 @@ def power_sums(losses: Any, estimators: int) -> tuple[Array, Array]:
     centre = jnp.sum(jnp.where(ok, losses, 0), -1) / jnp.maximum(jnp.sum(ok * 1.0, -1), 1)
     d = jnp.where(ok, losses - centre[..., None], 0)
     powers = jnp.stack([ok * 1.0, d, d * d], axis=2)
-    # A GPU shares out the blocks of a product among its cores, but not one long sum.
-    blocks = 1 if losses.shape[-1] % _BLOCK else losses.shape[-1] // _BLOCK
-    powers = powers.reshape(*powers.shape[:-1], blocks, -1)
+    powers = powers.reshape(*powers.shape[:-1], blocks_of_sum(losses.shape[-1]), -1)
     sums = jnp.einsum("ckiaqr,ckjbqr->qijckab", powers[:, :, :, :estimators], powers)
     return centre, sums.sum(axis=0)

@@ -1,79 +1,128 @@
 """`Study`: the results of a simulation."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import jax
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
-from jaxavg.backend.arguments import require_count
+from jaxavg.backend.arguments import require_choice, require_count
 from jaxavg.dgps.sample import Sample
-from jaxavg.montecarlo.baseline import against_best
-from jaxavg.montecarlo.design import Design
-from jaxavg.montecarlo.grid import Cell
+from jaxavg.montecarlo.best_model import against_best
+from jaxavg.montecarlo.grid import Labels
+from jaxavg.montecarlo.replay import Replay
 from jaxavg.montecarlo.results import Results
-from jaxavg.montecarlo.tally import Tally
 from jaxavg.reports.study_text import with_errors
 from jaxavg.reports.tables import Report, TextTable
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
+lazy from jaxavg.reports.study_plot import plot_curves, plot_dots
 
 COLUMNS = ("estimator", "metric", "value", "se", "reps", "failed")
 
 
 class Study:
-    """What `simulate` found. Printed, it shows each risk with its standard error."""
+    """What `simulate` found. Printed, it shows each risk with its standard error.
+
+    Attributes:
+        fields, estimators, metrics: the fields of the grid, and the labels of the other two.
+        reps, seed, relative_to: as `simulate` got them.
+
+    >>> import jaxavg as ja
+    >>> dgp, grid = ja.LinearDGP(n=20, beta=[1, 0]), {"sigma": [1, 2]}
+    >>> study = ja.simulate(dgp, {"OLS": ja.OLS()}, grid=grid, metrics="in_sample", reps=5000)
+    >>> study.fields, study.estimators, study.metrics
+    (['sigma'], ['OLS'], ['in_sample'])
+    """
 
     def __init__(
         self,
-        cells: list[Cell],
-        design: Design,
+        labels: Labels,
         results: Results,
+        replay: Replay,
         seed: int,
         relative_to: Any,
-        exact: np.ndarray | None,
+        exact_best: np.ndarray | None,
     ) -> None:
         self.seed, self.relative_to, self.reps = seed, relative_to, int(results.done[0])
-        self.fields, self.estimators = list(cells[0].labels), list(design.labels)
-        self.metrics = [metric.name for metric in design.metrics]
-        self._cells, self._tally, self._draws = cells, Tally(*results.moments), results.draws
-        self._exact = exact
+        self.fields, self.estimators, self.metrics = (
+            labels.fields,
+            labels.estimators,
+            labels.metrics,
+        )
+        self._cells, self._tally, self._draws = labels.cells, results.tally, results.draws
+        self._replay, self._exact_best = replay, exact_best
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """A column per grid field, then estimator, metric, value, se, reps and failed.
 
         `value` and `se` are over the `reps - failed` replications that succeeded.
+
+        >>> import jaxavg as ja
+        >>> dgp, grid = ja.LinearDGP(n=20, beta=[1, 0]), {"sigma": [1, 2]}
+        >>> study = ja.simulate(dgp, {"OLS": ja.OLS()}, grid=grid, metrics="in_sample", reps=5000)
+        >>> list(study.table), len(study.table)
+        (['sigma', 'estimator', 'metric', 'value', 'se', 'reps', 'failed'], 2)
         """
         if self.relative_to is None:
             pairs = self._tally.pick(np.arange(len(self.estimators)))
             return self._frame(pairs.count, *pairs.difference(0), self.estimators)
-        if self._exact is None:
+        if self._exact_best is None:
             pairs = self._tally.pick(self._find("relative_to", self.relative_to))
         else:
-            pairs = against_best(self._tally, self._exact)
+            pairs = against_best(self._tally, self._exact_best)
         return self._frame(pairs.count, *pairs.ratio(), self.estimators)
 
     def compare(self, a: Any, b: Any) -> pd.DataFrame:
-        """The paired difference of a's loss less b's, in the metric's own units, as in `table`."""
+        """The mean of a's loss less b's, and its paired standard error, laid out as `table`.
+
+        It is in the metric's own units, whatever `relative_to` is.
+
+        Args:
+            a, b: the labels of two estimators.
+
+        >>> import jaxavg as ja
+        >>> estimators = {"OLS": ja.OLS(), "one": ja.Select([[1, 0]])}
+        >>> study = ja.simulate(ja.LinearDGP(n=20, beta=[1, 0]), estimators, reps=5000)
+        >>> bool(study.compare("OLS", "one")["value"][0] > 0)
+        True
+        """
         pairs, row = self._tally.pick(self._find("b", b)), [self._find("a", a)]
-        columns = (x[..., row] for x in (pairs.count, *pairs.difference(1)))
-        return self._frame(*columns, estimators=[f"{a} - {b}"])  # type: ignore[call-arg, misc]
+        count, value, se = (x[..., row] for x in (pairs.count, *pairs.difference(1)))
+        return self._frame(count, value, se, [f"{a} - {b}"])
 
     def pivot(self, metric: str | None = None, values: str = "value") -> pd.DataFrame:
-        """A row per cell and a column per estimator. `values="se"` gives the standard errors."""
-        import pandas as pd
+        """A row per cell and a column per estimator.
 
+        Args:
+            metric: by default the first.
+            values: a column of `table`, such as "se".
+
+        >>> import jaxavg as ja
+        >>> dgp, grid = ja.LinearDGP(n=20, beta=[1, 0]), {"sigma": [1, 2]}
+        >>> study = ja.simulate(dgp, {"OLS": ja.OLS()}, grid=grid, metrics="in_sample", reps=5000)
+        >>> study.pivot().round(1).to_dict()
+        {'OLS': {1: 0.1, 2: 0.4}}
+        """
         metric = self._metric(metric)
+        require_choice("values", values, COLUMNS)
         column = self._rows(metric)[values].to_numpy()
         index = self._grid.set_index(self.fields).index if self.fields else pd.Index([metric])
         columns = pd.Index(self.estimators, name="estimator", tupleize_cols=False)
         return pd.DataFrame(column.reshape(len(index), -1), index, columns)
 
     def to_latex(self, metric: str | None = None) -> str:
-        """A booktabs table of `pivot(metric)`, with standard errors in parentheses."""
+        """A booktabs table of `pivot(metric)`, with standard errors in parentheses.
+
+        Args:
+            metric: by default the first.
+
+        >>> import jaxavg as ja
+        >>> dgp, grid = ja.LinearDGP(n=20, beta=[1, 0]), {"sigma": [1, 2]}
+        >>> study = ja.simulate(dgp, {"OLS": ja.OLS()}, grid=grid, metrics="in_sample", reps=5000)
+        >>> "sigma & OLS" in study.to_latex()
+        True
+        """
         return TextTable.of(self._text(metric)).latex()
 
     def plot(
@@ -87,9 +136,17 @@ class Study:
 
         Fields that are not named are placed automatically. Without a grid, each metric gets a
         panel of dots. Bands and bars reach two standard errors to each side.
-        """
-        from jaxavg.reports.study_plot import plot_curves, plot_dots
 
+        Args:
+            x, row, col: fields of the grid.
+            metric: by default the first, or all of them without a grid.
+
+        >>> import jaxavg as ja
+        >>> dgp, grid = ja.LinearDGP(n=20, beta=[1, 0]), {"sigma": [1, 2]}
+        >>> study = ja.simulate(dgp, {"OLS": ja.OLS()}, grid=grid, metrics="in_sample", reps=5000)
+        >>> len(study.plot(x="sigma").axes)
+        1
+        """
         if len(self._cells) == 1 and (x, row, col) == (None, None, None):
             metrics = self.metrics if metric is None else [self._metric(metric)]
             return plot_dots({self._title(name): self._rows(name) for name in metrics})
@@ -97,23 +154,36 @@ class Study:
         return plot_curves(self._rows(metric), self.fields, (x, row, col), self._title(metric))
 
     def replay(self, i: int, **cell: Any) -> Sample:
-        """The data of replication `i`, in the cell with these grid values."""
+        """The data of one replication.
+
+        Args:
+            i: its index, from 0.
+            cell: the cell's label in each field of the grid.
+
+        >>> import jaxavg as ja
+        >>> dgp, grid = ja.LinearDGP(n=20, beta=[1, 0]), {"sigma": [1, 2]}
+        >>> study = ja.simulate(dgp, {"OLS": ja.OLS()}, grid=grid, metrics="in_sample", reps=5000)
+        >>> study.replay(7, sigma=2).X.shape
+        (20, 2)
+        """
         require_count("i", i, 0)
         if i >= self.reps:
             raise ValueError(f"i is {i}, but the replications run from 0 to {self.reps - 1}.")
-        found = [c.dgp for c in self._cells if cell.items() <= c.labels.items()]
+        found = [c for c, labels in enumerate(self._cells) if cell.items() <= labels.items()]
         if len(found) != 1:
-            example = ", ".join(
-                f"{name}={value!r}" for name, value in self._cells[0].labels.items()
-            )
+            example = ", ".join(f"{name}={value!r}" for name, value in self._cells[0].items())
             raise ValueError(f"Name exactly one cell of the grid, as in replay({i}, {example}).")
-        return found[0].draw(jax.random.fold_in(jax.random.key(self.seed), i))
+        return self._replay.sample(found[0], i)
 
     @cached_property
     def draws(self) -> pd.DataFrame | None:
-        """Every loss, if kept: rows by cell and `rep`, and columns by metric and estimator."""
-        import pandas as pd
+        """Every loss, if kept: rows by cell and `rep`, and columns by metric and estimator.
 
+        >>> import jaxavg as ja
+        >>> dgp = ja.LinearDGP(n=20, beta=[1, 0])
+        >>> ja.simulate(dgp, {"OLS": ja.OLS()}, reps=10, keep_draws=True).draws.shape
+        (10, 1)
+        """
         if self._draws is None:
             return None
         levels = [self._grid[field].unique() for field in self.fields]
@@ -131,13 +201,13 @@ class Study:
 
     @cached_property
     def _grid(self) -> pd.DataFrame:
-        import pandas as pd
-
-        columns = {field: [cell.labels[field] for cell in self._cells] for field in self.fields}
+        columns = {field: [cell[field] for cell in self._cells] for field in self.fields}
         typed = {f: pd.Series(v, dtype=object if None in v else None) for f, v in columns.items()}
         return pd.DataFrame(typed, range(len(self._cells)))
 
-    def _frame(self, count: Any, value: Any, se: Any, estimators: list) -> pd.DataFrame:
+    def _frame(
+        self, count: np.ndarray, value: np.ndarray, se: np.ndarray, estimators: list
+    ) -> pd.DataFrame:
         """The tidy form of (cells, metrics, estimators) arrays."""
         count, value, se = (array.swapaxes(1, 2).ravel() for array in (count, value, se))
         pairs = [(label, metric) for label in estimators for metric in self.metrics]
@@ -157,8 +227,6 @@ class Study:
 
     def _report(self) -> Report:
         """The tables to show: one for each metric, or one for all without a grid."""
-        import pandas as pd
-
         tables = {metric: self._text(metric) for metric in self.metrics}
         if not self.fields:
             tables = {"Risk": pd.concat(tables.values()).T}

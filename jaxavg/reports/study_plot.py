@@ -1,10 +1,11 @@
 """Risk curves, in a grid of panels."""
 
 from itertools import cycle
-from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from jaxavg.reports.figures import new_figure, plain
 
@@ -15,7 +16,9 @@ _MARKERS = "s^vDoPX*<"
 _MAX_PANELS = 100
 
 
-def plot_curves(table: pd.DataFrame, fields: list[str], named: tuple, title: str) -> Figure:
+def plot_curves(
+    table: pd.DataFrame, fields: list[str], named: tuple[str | None, ...], title: str
+) -> Figure:
     """Plot one metric's rows of `Study.table`. `named` holds the fields for x, row and col."""
     x, rows, cols = _place(table, fields, *named)
     row_of, col_of = (_panel(table, by) for by in (rows, cols))
@@ -39,7 +42,9 @@ def plot_curves(table: pd.DataFrame, fields: list[str], named: tuple, title: str
     return figure
 
 
-def _place(table: pd.DataFrame, fields: list[str], x: Any, row: Any, col: Any) -> tuple:
+def _place(
+    table: pd.DataFrame, fields: list[str], x: str | None, row: str | None, col: str | None
+) -> tuple[str, list[str], list[str]]:
     """The field for x, and the lists of fields for rows and columns, with every field placed."""
     named = [name for name in (x, row, col) if name is not None]
     if not set(named) <= set(fields) or len(set(named)) < len(named):
@@ -55,7 +60,7 @@ def _panel(table: pd.DataFrame, by: list[str]) -> pd.Series:
     return table.groupby(by, sort=False, dropna=False).ngroup() if by else pd.Series(0, table.index)
 
 
-def _curves(ax: Any, panel: pd.DataFrame, x: str) -> list:
+def _curves(ax: Axes, panel: pd.DataFrame, x: str) -> list[Line2D]:
     numeric = panel[x].dtype.kind in "if" and panel[x].notna().all()
     styles = zip(cycle(_COLOURS), cycle(_DASHES), cycle(_MARKERS))
     lines = []

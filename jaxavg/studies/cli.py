@@ -3,13 +3,45 @@
 import argparse
 import atexit
 import gc
-import importlib
+import tempfile
 from pathlib import Path
 
-STUDIES = ("hansen", "selection", "hansen-racine", "fan-li")
+from jaxavg.studies import fan_li, hansen, hansen_racine, selection
+
+STUDIES = {
+    "hansen": hansen,
+    "selection": selection,
+    "hansen-racine": hansen_racine,
+    "fan-li": fan_li,
+}
+_INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
 
 
 def main(argv: list[str] | None = None) -> None:
+    parser = _parser()
+    options = vars(parser.parse_args(argv))
+    name, out = options.pop("study"), options.pop("out").expanduser()
+    table_file, figure_file = out / f"{name}.csv", out / f"{name}.png"
+    gc.set_threshold(100_000)  # tracing makes millions of objects, and few of them are garbage
+    atexit.register(gc.freeze)  # or Python searches them all for half a second as it exits
+    try:
+        _check_writable(out, table_file, figure_file)
+        study = STUDIES[name].run(**options)
+        text, figure = STUDIES[name].report(study)
+        try:
+            study.table.to_csv(table_file, index=False)
+            figure.savefig(figure_file, dpi=200)
+        finally:  # the table is shown even if it cannot be saved, and saved even if not shown
+            print(text)
+    except (ValueError, OSError) as error:
+        parser.exit(1, f"jaxavg: {error}\n")
+    except KeyboardInterrupt:
+        resume = " The same command resumes it." if "checkpoint" in options else ""
+        parser.exit(_INTERRUPTED, f"jaxavg: interrupted.{resume}\n")
+    print(f"\nWrote {table_file} and {figure_file}")
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="jaxavg", description=__doc__, argument_default=argparse.SUPPRESS
     )
@@ -20,20 +52,16 @@ def main(argv: list[str] | None = None) -> None:
         "--out", type=Path, metavar="DIR", default="results", help="default: results"
     )
     parser.add_argument("--checkpoint", metavar="DIR", help="save as it goes, and resume from here")
-    options = vars(parser.parse_args(argv))
-    name, out = options.pop("study"), options.pop("out")
-    gc.set_threshold(100_000)  # tracing makes millions of objects, and few of them are garbage
-    atexit.register(gc.freeze)  # or Python searches them all for half a second as it exits
-    module = importlib.import_module(f"jaxavg.studies.{name.replace('-', '_')}")
+    return parser
+
+
+def _check_writable(folder: Path, *files: Path) -> None:
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        study = module.run(**options)
-        text, figure = module.report(study)
-        try:
-            study.table.to_csv(out / f"{name}.csv", index=False)
-            figure.savefig(out / f"{name}.png", dpi=200)
-        finally:  # the table is shown even if it cannot be saved, and saved even if not shown
-            print(text)
-    except (ValueError, OSError) as error:
-        parser.exit(1, f"jaxavg: {error}\n")
-    print(f"\nWrote {out / name}.csv and {out / name}.png")
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        for file in filter(Path.exists, files):
+            file.open("ab").close()
+    except OSError as error:
+        raise OSError(
+            f"cannot write the results in {folder}: {error}. Use another --out."
+        ) from None

@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
 import jaxavg as ja
 
@@ -11,7 +12,7 @@ BETA = np.array([3, 1.5, 0, 0, 2, 0, 0, 0])
 ZEROS = ["correct_zeros", "incorrect_zeros"]
 
 # Median relative prediction error in percent, correct zeros and incorrect zeros, by (n, sigma).
-PUBLISHED: dict[tuple, dict[str, tuple]] = {
+PUBLISHED: dict[tuple[int, float], dict[str, tuple[float, float, float]]] = {
     (40, 3.0): {
         "SCAD": (69.03, 4.31, 0.27),
         "Lasso": (63.19, 3.53, 0.07),
@@ -58,7 +59,7 @@ def median(values: pd.Series) -> str:
     return f"{middle:.2f} ({(high - low) / 2:.2f})"
 
 
-def report(study: ja.Study) -> tuple[str, Any]:
+def report(study: ja.Study) -> tuple[str, Figure]:
     assert study.draws is not None
     rows = {}
     for cell, published in PUBLISHED.items():

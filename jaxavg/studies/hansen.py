@@ -2,6 +2,8 @@
 
 from typing import Any
 
+lazy from matplotlib.figure import Figure
+
 import jaxavg as ja
 
 ESTIMATORS = {
@@ -26,11 +28,11 @@ def run(reps: int = 100_000, **options: Any) -> ja.Study:
     )
 
 
-def report(study: ja.Study) -> tuple[str, Any]:
+def report(study: ja.Study) -> tuple[str, Figure]:
     return str(study), label_figure(study.plot(x="r2", row="alpha", col="n", metric="in_sample"))
 
 
-def label_figure(figure: Any) -> Any:
+def label_figure(figure: Figure) -> Figure:
     for ax in figure.axes:
         ax.axhline(1, color="0.4", linewidth=0.6, zorder=1)
         ax.set_title(ax.get_title().replace("alpha", r"$\alpha$").replace("n =", "$n$ ="), size=10)

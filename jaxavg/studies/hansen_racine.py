@@ -2,6 +2,8 @@
 
 from typing import Any
 
+lazy from matplotlib.figure import Figure
+
 import jaxavg as ja
 from jaxavg.studies.hansen import ESTIMATORS, R2, label_figure
 
@@ -23,5 +25,5 @@ def run(reps: int = 10_000, **options: Any) -> ja.Study:
     )
 
 
-def report(study: ja.Study) -> tuple[str, Any]:
+def report(study: ja.Study) -> tuple[str, Figure]:
     return str(study), label_figure(study.plot(x="r2", col="n", metric="in_sample"))

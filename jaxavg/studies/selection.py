@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 import jaxavg as ja
 
@@ -25,7 +26,7 @@ def run(reps: int = 100_000, **options: Any) -> ja.Study:
     )
 
 
-def report(study: ja.Study) -> tuple[str, Any]:
+def report(study: ja.Study) -> tuple[str, Figure]:
     figure = study.plot()
     figure.axes[0].set_xlabel("True zeros found, of 3 (more is better)")
     figure.axes[1].set_xlabel("True effects missed, of 3 (fewer is better)")

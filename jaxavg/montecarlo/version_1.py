@@ -1,0 +1,84 @@
+"""Read a checkpoint in format version 1. Its files are never changed."""
+
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxavg.backend.linalg import eps
+from jaxavg.montecarlo.description import DEFAULTS, FUNCTION, differences
+from jaxavg.montecarlo.results import Results
+
+_STATE = {"header", "done", "moments", "status", "head"}
+_DRAWS = {"start", "stop", "losses"}
+
+
+def read_state(folder: Path) -> dict[str, np.ndarray] | None:
+    """The newest state that is whole. A later version's header is returned too, to be refused."""
+    for path in filter(Path.is_file, (folder / "state.npz", folder / "previous.npz")):
+        arrays = _read(path, _STATE)
+        if arrays and (arrays.keys() == _STATE or _is_later(arrays)):
+            return arrays
+        if arrays != {}:
+            warnings.warn(
+                f"{path} is damaged, or is not jaxavg's. It is left as it is, and any replications "
+                "in it will be run again.",
+                stacklevel=2,
+            )
+    return None
+
+
+def _is_later(arrays: dict[str, np.ndarray]) -> bool:
+    return bool(re.match(r'\{"version": (?!1\b)\d', str(arrays.get("header"))))
+
+
+def read_draws(folder: Path, results: Results) -> Iterator[dict[str, np.ndarray]]:
+    """The parts that are whole, and have this study's shape."""
+    assert results.draws is not None
+    for path in folder.glob("draws-*-*-*.npz"):
+        part = _read(path, _DRAWS)
+        if part and part.keys() == _DRAWS:
+            shape = (*part["start"].shape, *part["losses"].shape[1:])
+            if shape == results.draws.shape[1:]:
+                yield part
+
+
+def draws_give_means(results: Results, cell: int) -> bool:
+    """These draws do not name their study, so they must reproduce its means."""
+    assert results.draws is not None
+    losses = np.ma.masked_invalid(results.draws[: results.done[cell], cell])
+    stored = results.tally.mean_a[cell].diagonal(0, 1, 2)
+    gap, size = abs(losses.mean(axis=0) - stored), abs(losses).mean(axis=0)
+    return bool(np.all((gap <= eps() ** 0.5 * size).filled(True)))
+
+
+def differences_from(header: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    """Between the study in the header and one as `by_name` gives it."""
+    stored = DEFAULTS | header["study"]
+    stored["metrics"] = [[str(label), name] for label, name in stored["metrics"]]
+    for name in [name for name, value in stored.items() if value == "Custom"]:
+        if now.get(name) == FUNCTION:
+            stored[name] = FUNCTION
+            stored.pop(f"function of {name}", None)
+    # Version 1 wrote these in users' classes otherwise. Running the first replications covers them.
+    for name, value in stored.items():
+        is_long_grid = name.startswith("grid[") and isinstance(value, str)
+        if header["code"] and name in now and (is_long_grid or "{" in repr(value)):
+            stored[name] = now[name]
+    return differences(stored, now)
+
+
+def _read(path: Path, names: set[str]) -> dict[str, np.ndarray] | None:
+    """Those of the arrays that the file has, or None if it is damaged."""
+    content = io.BytesIO(path.read_bytes())
+    try:
+        with zipfile.ZipFile(content) as archive:  # unlike np.load, `read` checks every CRC
+            found = [name for name in names if f"{name}.npy" in archive.namelist()]
+            return {name: np.load(io.BytesIO(archive.read(f"{name}.npy"))) for name in found}
+    except Exception:  # a damaged zip file can raise almost anything
+        return None
