@@ -10,6 +10,7 @@ from jaxavg._fit import fit
 from jaxavg._risk import risk
 from jaxavg._sensitivity import sensitivity
 from jaxavg._simulate import simulate
+from jaxavg.backend.cache import use_cache
 from jaxavg.backend.guards import DerivativeError
 from jaxavg.candidates.base import Candidates
 from jaxavg.dgps.base import dgp
@@ -83,4 +84,5 @@ __all__ = [
     "sensitivity",
     "simplex_qp",
     "simulate",
+    "use_cache",
 ]

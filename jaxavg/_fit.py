@@ -2,24 +2,18 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
 
 from jaxavg.backend.arguments import require_count
-from jaxavg.backend.programs import call
 from jaxavg.backend.pytrees import is_traced
-from jaxavg.backend.threads import one_blas_thread
 from jaxavg.estimators.base import Estimator
-from jaxavg.estimators.custom import Custom, as_estimator
-from jaxavg.estimators.data import Data
+from jaxavg.estimators.compiled import fit_compiled
+from jaxavg.estimators.custom import as_estimator
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.inputs import as_data, check_values
-from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.spec import Spec
 from jaxavg.leastsq.status import FitError, Status
 
@@ -77,26 +71,15 @@ def fit_arrays(
     """`fit` on checked shapes. Warnings call the columns by `names`."""
     if not is_traced(seed):
         require_count("seed", seed, 0)
-    if isinstance(estimator, Custom) and not (weight is None or is_traced(weight)):
-        estimator = replace(estimator, rows=max(1, int(np.count_nonzero(weight))))
-    with one_blas_thread():
-        result = call(_fit, estimator, spec, X, y, weight, seed)
-        if is_traced(result.coef):
-            return result
-        result.status.block_until_ready()  # unlike NumPy's wait, this one heeds Ctrl-C
+    result = fit_compiled(estimator, spec, X, y, weight, seed)
+    if is_traced(result):
+        return result
     if status := np.asarray(result.status).item():
         check_values(X, y, weight)
         raise FitError(Status(status).message)
     for remark in _remarks(estimator, result, names):
         warnings.warn(remark, stacklevel=3)
     return result
-
-
-def _fit(
-    estimator: Estimator, spec: Spec, X: Array, y: Array, weight: Array | None, seed: Array
-) -> Fit:
-    """The program that is compiled."""
-    return Data(Problem.from_rows(spec, X, y, weight), jax.random.key(seed)).fit(estimator)
 
 
 def _remarks(estimator: Estimator, fit: Fit, names: Sequence[str] | None) -> list[str]:

@@ -6,7 +6,9 @@ import pkgutil
 import re
 from pathlib import Path
 
+import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 import jaxavg as ja
 
@@ -26,16 +28,25 @@ DOCSTRINGS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """For whatever an example writes, a cache of programs included."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    configured = jax.config.jax_compilation_cache_dir
+    yield
+    compilation_cache.reset_cache()
+    jax.config.update("jax_compilation_cache_dir", configured)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("page", EXAMPLES)
-def test_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_examples_run(page):
     exec(compile("\n".join(EXAMPLES[page]), page, "exec"), {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize("name", DOCSTRINGS)
-def test_docstring_examples_hold(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_docstring_examples_hold(name):
     assert not doctest.DocTestRunner().run(DOCSTRINGS[name]).failed
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from jax.extend import core
 
+_UNTRANSFORMED = core.get_opaque_trace_state()
+
 
 class InTrace:
     """An object that lives within one trace, and remembers which."""
@@ -17,6 +19,14 @@ class InTrace:
         with core.take_current_trace() as trace:
             vars(self)["_trace"] = trace
         return self
+
+    def shares_trace(self, other: InTrace) -> bool:
+        return self._trace is other._trace
+
+
+def is_tracing() -> bool:
+    """Whether this runs under a caller's jit, vmap or grad."""
+    return core.get_opaque_trace_state() != _UNTRANSFORMED
 
 
 def cached_in_trace[T](method: Callable[[Any], T]) -> cached_property[T]:

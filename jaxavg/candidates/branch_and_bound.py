@@ -164,7 +164,7 @@ def _expand(
     column_place = jnp.append(-1, place)[spec.term_of + 1]
     listed = column_place < t
     order = (_places(column_place, listed)[:, None] == np.arange(spec.p)) * 1.0
-    part = factorise(full.r @ order, full.z)
+    part = factorise(full.r @ order, full.z, problem.factor_rows.if_collinear)
     sure = order @ _irreplaceable(part) > 0
     # Back in the order of the columns, each still has the basis vector that it brought.
     part = part._replace(

@@ -39,9 +39,10 @@ def _named(problem: Problem, models: Models) -> Candidates:
     spec, count = problem.spec, len(problem.spec.terms)
     if spec.family == "gaussian" and models == "all":
         return Subsets(problem)
-    if spec.family == "gaussian" and models == "nested":
+    if models == "nested":
         problem.factor  # noqa: B018  (data that are too wide are refused before the matrix is made)
-        return Nested(problem, model_matrix(models, spec))
+        kind = Nested if spec.family == "gaussian" else Likelihood
+        return kind(problem, model_matrix(models, spec), jnp.append(True, problem.real_terms))
     check_limit(models, spec, LISTED_TERMS, f"family={spec.family!r}", "'nested' or Stepwise")
     matrix = model_matrix(models, spec)
     if models == "all":

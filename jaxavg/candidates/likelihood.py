@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxavg.backend.batching import when
 from jaxavg.backend.in_trace import cached_in_trace
 from jaxavg.backend.linalg import invert_psd, restrict
 from jaxavg.candidates.listed import Listed, ModelFactor
@@ -96,7 +95,9 @@ class Likelihood(Listed):
 
         plain = solve_all(penalised=False)
         separated = (plain.status == Status.SEPARATION) & self.admissible
-        return when(jnp.any(separated), mend, plain) if self.firth else plain, separated
+        return self.problem.rarely(
+            jnp.any(separated), mend, plain
+        ) if self.firth else plain, separated
 
     @property
     def thetas(self) -> Array:

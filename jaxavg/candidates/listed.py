@@ -38,9 +38,10 @@ def factorise_model(reduced: Reduced, width: int, model: Array) -> ModelFactor:
     p = len(model)
     if width < p:
         places = jnp.nonzero(model, size=width, fill_value=p)[0]
-        factor = factorise(take(reduced.X, places), reduced.y)
+        factor = factorise(take(reduced.X, places), reduced.y, reduced.if_collinear)
     else:
-        places, factor = jnp.where(model, np.arange(p), p), factorise(reduced.X * model, reduced.y)
+        places = jnp.where(model, np.arange(p), p)
+        factor = factorise(reduced.X * model, reduced.y, reduced.if_collinear)
     return ModelFactor(factor, places, _unpack(factor.coef, places, p))
 
 

@@ -50,7 +50,7 @@ class _Updated:
 
     def around(self, terms: Array) -> tuple[Array, Array]:
         spec = self.problem.spec
-        X, y, base_rss = reduced = lax.stop_gradient(self.reduced)
+        X, y, base_rss, _ = reduced = self.reduced.without_gradient()
         factor, places, _ = model = factorise_model(reduced, self.width, columns_of(terms, spec))
         least = rank_tolerance() ** 2 * jnp.sum(X**2, axis=0)
         basis = take(X, places) @ factor.inverse

@@ -82,14 +82,16 @@ class Stepwise:
         spec, n, gaussian = data.problem.spec, data.n, data.family == "gaussian"
         moves, constant = one_term_moves(data.problem, self._width(data)), lax.stop_gradient(self)
         saturated = n if gaussian else np.inf  # the rank at which a model no longer competes
+        real = data.problem.real_terms
 
         def choose(terms: Array) -> Array:
             k, deviance = moves.around(terms)
             drops, adds = _movable(terms, spec)
-            move = constant._move(drops, adds & (k[1:] < saturated), terms, k, deviance, data)
+            adds &= real & (k[1:] < saturated)
+            move = constant._move(drops, adds, terms, k, deviance, data)
             return move & (k[0] < saturated)
 
-        terms, ended = _walk(choose, jnp.full(len(spec.terms), self._starts_full))
+        terms, ended = _walk(choose, jnp.asarray(real & self._starts_full))
         fit, k = moves.fit(terms)
         deviance = fit.criterion
         if self.size is not None:

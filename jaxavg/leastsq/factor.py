@@ -48,14 +48,16 @@ def rank_tolerance() -> float:
     return max(1e-7, 256 * eps())
 
 
-def factorise(X: Array, y: Array) -> Factor:
+def factorise(X: Array, y: Array, when: Callable = when) -> Factor:
     """Factor X (n, p) and project y (n,) on it, as accurately as a QR solve."""
-    r, inverse = triangle(X)
+    r, inverse = triangle(X, when=when)
     z, rss = _refine(inverse, y @ X @ inverse, lambda f: f(X, y))
     return Factor(r, inverse, diagonal(r) != 0, z, rss)
 
 
-def from_sums(r: Array, inverse: Array, cross: Array, tss: Array, total: Total) -> Factor:
+def from_sums(
+    r: Array, inverse: Array, cross: Array, tss: Array, total: Total, when: Callable
+) -> Factor:
     """The factor with this triangle, from y'X and y'y. It reads the rows only if it must."""
     z = cross @ inverse
     rss = tss - z @ z
@@ -87,7 +89,10 @@ def _invert(r: Array) -> Array:
 
 
 def triangle(
-    X: Array, gram: Array | None = None, remake: Callable[[], Array] | None = None
+    X: Array,
+    gram: Array | None = None,
+    remake: Callable[[], Array] | None = None,
+    when: Callable = when,
 ) -> tuple[Array, Array]:
     """`r` and `inverse` of X: by Cholesky if X proves well conditioned, else by QR.
 

@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree import static
 
+from jaxavg.backend.host import elementwise
+from jaxavg.backend.pytrees import is_traced
 from jaxavg.leastsq.families import FAMILIES
 from jaxavg.leastsq.inputs import as_real
 from jaxavg.leastsq.status import first_failure
@@ -42,6 +45,7 @@ class Fit:
         separated: (m, p) the rows of `models` that have no maximum likelihood, and so Firth's
             fit. The other rows are False.
         aliased: (p,) the columns whose coefficient is 0 because earlier columns span them.
+        se, lower, upper: (p,) standard errors and confidence limits, as `Intervals` gives.
         extra: a dict of the estimator's own arrays, which metrics can read.
         status: a `Status` code. Where it is not 0, the coefficients are NaN.
 
@@ -67,6 +71,9 @@ class Fit:
     status: Any = 0
     family: str = static(default="gaussian")
     aliased: Any = None
+    se: Any = None
+    lower: Any = None
+    upper: Any = None
     extra: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -84,5 +91,7 @@ class Fit:
         X = X[:, None] if X.ndim == 1 and p == 1 else X
         if X.shape[-1:] != (p,):
             raise ValueError(f"X has shape {X.shape}, but the fit has {p} columns.")
-        index = jnp.matmul(X, self.coef, precision="highest") + self.intercept
-        return FAMILIES[self.family].mean(index)
+        mean = FAMILIES[self.family].mean
+        if isinstance(X, Array) or is_traced(self):
+            return mean(jnp.matmul(X, self.coef, precision="highest") + self.intercept)
+        return elementwise(mean, X @ np.asarray(self.coef) + np.asarray(self.intercept))

@@ -6,16 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxavg.backend.host import as_floats
+from jaxavg.backend.host import LARGE, as_floats
 from jaxavg.backend.pytrees import is_traced
 
 
 def as_real(name: str, values: Any) -> Any:
-    """`values` as floats: a JAX array if it is one or is traced, and a NumPy array otherwise."""
+    """`values` as floats: a JAX array if it is traced or a large one, and else a NumPy array."""
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
     try:
-        on_device = isinstance(values, jax.Array) or is_traced(values)
+        # In JAX, even a reshape of a small array would compile.
+        on_device = is_traced(values) or (isinstance(values, jax.Array) and values.size >= LARGE)
         array = jnp.asarray(values) if on_device else np.asarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.backend.batching import when
 from jaxavg.backend.linalg import barrier, divide, eps
 from jaxavg.leastsq.factor import rank_tolerance
 from jaxavg.leastsq.problem import Problem
@@ -63,4 +62,4 @@ def loo_residuals(problem: Problem, inverse: Array, chain: Any, z: Array) -> Arr
         return jnp.where(slack > least_slack(), loo, effects @ inverse.T @ divide(1, v, last))
 
     # Leverage grows along the chain, so a row that ever has leverage 1 has it in the last model.
-    return when(jnp.min(slack[-1]) <= 2 * least_slack(), refitted, loo)
+    return problem.rarely(jnp.min(slack[-1]) <= 2 * least_slack(), refitted, loo)

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxavg.backend.batching import when
 from jaxavg.backend.in_trace import InTrace, cached_in_trace
 from jaxavg.backend.linalg import barrier, divide, eps, gradient_only, invert_upper, tiny
+from jaxavg.backend.rare_cases import RareCases, always, never
 from jaxavg.leastsq.factor import Factor, factorise, from_sums, triangle
 from jaxavg.leastsq.spec import Spec
 from jaxavg.leastsq.sums import Sums, in_one_pass, of_factor, of_wide_rows
@@ -35,6 +37,11 @@ class Reduced(NamedTuple):
     X: Array
     y: Array
     rss: Array
+    if_collinear: Callable = when  # `when`, for the QR that collinear columns need
+
+    def without_gradient(self) -> Reduced:
+        X, y, rss = lax.stop_gradient((self.X, self.y, self.rss))
+        return Reduced(X, y, rss, self.if_collinear)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +51,8 @@ class Problem(InTrace):
     Attributes:
         n: the number of rows of positive weight.
         weight: (rows,) with a mean of 1 over those, or None for equal weights.
+        added_columns: how many of the last terms are columns of zeros, if the data are padded.
+        rare_cases: if set, the program leaves out the branches that few data sets need.
     """
 
     spec: Spec
@@ -52,6 +61,8 @@ class Problem(InTrace):
     n: Any
     weight: Array | None = None
     drawn: Drawn | None = None
+    added_columns: Array | None = None
+    rare_cases: RareCases | None = None
 
     @classmethod
     def from_rows(cls, spec: Spec, X: Array, y: Array, weight: Array | None = None) -> Problem:
@@ -86,18 +97,18 @@ class Problem(InTrace):
         """With each row's weight multiplied by `weight`. Only the ratios of weights matter."""
         weight = weight if self.weight is None else weight * self.weight
         n = jnp.sum(weight > 0)
-        return Problem(self.spec, self.X, self.y, n, weight * (n / jnp.sum(weight)))
+        return replace(self, n=n, weight=weight * (n / jnp.sum(weight)), drawn=None)
 
     def with_intercept(self) -> Problem:
         """The same rows, centred even if no intercept is fitted."""
         if self.spec.intercept:
             return self
-        return Problem(replace(self.spec, intercept=True), self.X, self.y, self.n, self.weight)
+        return replace(self, spec=replace(self.spec, intercept=True), drawn=None)
 
     def without_gradient(self) -> Problem:
         """The same problem, as a constant."""
         X, y, weight, drawn = lax.stop_gradient((self.X, self.y, self.weight, self.drawn))
-        constant = Problem(self.spec, X, y, self.n, weight, drawn)
+        constant = replace(self, X=X, y=y, weight=weight, drawn=drawn)
         vars(constant).update(factor=lax.stop_gradient(self.factor))
         return constant
 
@@ -128,12 +139,32 @@ class Problem(InTrace):
         X, y, weight = jax.tree.map(
             lambda a: lax.dynamic_slice_in_dim(a, start, size), (self.X, self.y, self.weight)
         )
-        return _Block(self.spec, X, barrier(y), self.n, weight, self.drawn, self)
+        return _Block(
+            self.spec,
+            X,
+            barrier(y),
+            self.n,
+            weight,
+            self.drawn,
+            rare_cases=self.rare_cases,
+            whole=self,
+        )
 
     @cached_in_trace
     def completed(self) -> list[tuple[Array, Array]]:
         """The coefficients and intercept of each `Fit` that has been made from this problem."""
         return []
+
+    @property
+    def rarely(self) -> Callable:
+        """`when`, for a branch that few data sets need."""
+        return when if self.rare_cases is None else self.rare_cases.when
+
+    @property
+    def real_terms(self) -> Any:
+        """(t,) the free terms that are not padding."""
+        count = len(self.spec.terms)
+        return np.arange(count) < count - (0 if self.added_columns is None else self.added_columns)
 
     @property
     def is_wide(self) -> bool:
@@ -222,8 +253,10 @@ class Problem(InTrace):
         def total(f: Callable) -> Array:
             return anew().sum_over_rows(lambda rows: f(rows.Xc, rows.yc))
 
-        r, inverse = triangle(self.Xc, self.gram, lambda: anew().Xc)
-        return from_sums(r, inverse, self.cross, self.tss, total)
+        r, inverse = triangle(self.Xc, self.gram, lambda: anew().Xc, self.rarely)
+        return from_sums(
+            r, inverse, self.cross, self.tss, total, always if self.rare_cases else when
+        )
 
     @property
     def reduced(self) -> Reduced:
@@ -234,7 +267,9 @@ class Problem(InTrace):
 
     @property
     def factor_rows(self) -> Reduced:
-        return Reduced(self.factor.r, self.factor.z, self.factor.rss)
+        # No model is more collinear than the full one, for which that rare case has been noted.
+        noted = self.rare_cases is not None and self.shares_trace(self.rare_cases)
+        return Reduced(self.factor.r, self.factor.z, self.factor.rss, never if noted else when)
 
     @cached_in_trace
     def residuals(self) -> Array:

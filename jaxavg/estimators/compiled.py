@@ -1,0 +1,63 @@
+"""Run an estimator on arrays, as one compiled program."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxavg.backend.programs import call
+from jaxavg.backend.pytrees import is_traced
+from jaxavg.backend.rare_cases import RareCases
+from jaxavg.backend.threads import one_blas_thread
+from jaxavg.estimators.base import Estimator
+from jaxavg.estimators.custom import Custom
+from jaxavg.estimators.data import Data
+from jaxavg.estimators.padding import Padding
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.spec import Spec
+
+
+def fit_compiled(
+    estimator: Estimator, spec: Spec, X: Any, y: Any, weight: Any, seed: Any = 0
+) -> Fit:
+    """The fit, which may have failed. Concrete data are rounded up to a shared shape."""
+    if isinstance(estimator, Custom) and not (weight is None or is_traced(weight)):
+        estimator = replace(estimator, rows=max(1, int(np.count_nonzero(weight))))
+    with one_blas_thread():
+        if (padding := Padding.for_call(estimator, X, y, weight)) is None:
+            return _run(_fit, estimator, spec, X, y, weight, seed)
+        padded = padding.estimator(estimator), padding.spec(spec), *padding.data(X, y, weight)
+        arguments = *padded, seed, padding.columns - padding.p
+        fit, is_rare = _run(_fit_if_ordinary, *arguments)
+        return padding.removed_from(_run(_fit, *arguments) if np.asarray(is_rare) else fit)
+
+
+def _run(function: Callable, *arguments: Any) -> Any:
+    result = call(function, *arguments)
+    return result if is_traced(result) else jax.block_until_ready(result)  # it heeds Ctrl-C
+
+
+def _fit(
+    estimator: Estimator,
+    spec: Spec,
+    X: Array,
+    y: Array,
+    weight: Array | None,
+    seed: Array,
+    added_columns: Array | None = None,
+    rare_cases: RareCases | None = None,
+) -> Fit:
+    problem = Problem.from_rows(spec, X, y, weight)
+    problem = replace(problem, added_columns=added_columns, rare_cases=rare_cases)
+    return Data(problem, jax.random.key(seed)).fit(estimator)
+
+
+def _fit_if_ordinary(*arguments: Any) -> tuple[Fit, Array]:
+    """`_fit`, and whether the data have what it leaves out: aliasing, leverage 1 or separation."""
+    rare_cases = RareCases()
+    fit = _fit(*arguments, rare_cases=rare_cases)  # type: ignore[misc]
+    return fit, rare_cases.met

@@ -1,0 +1,107 @@
+"""Round concrete data up to a shared shape, so that nearby sizes share one compiled program.
+
+Rows of weight 0 and columns of zeros change no estimate. They are cut off again in NumPy.
+"""
+
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxavg.backend.host import rounded_up
+from jaxavg.backend.in_trace import is_tracing
+from jaxavg.backend.programs import holds_users_code
+from jaxavg.estimators.base import Estimator
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.spec import Spec
+
+_LEAST_COLUMNS = 16
+# Past these, the padding of one fit can cost more than a tenth of a compile.
+_MOST_COLUMNS, _MOST_NUMBERS = 128, 2**21
+_BY_COLUMN = ("coef", "inclusion", "aliased", "se", "lower", "upper", "models", "separated")
+
+
+@dataclass(frozen=True)
+class Padding:
+    """From n rows and p columns to `rows` and `columns`."""
+
+    n: int
+    p: int
+    rows: int
+    columns: int
+
+    @classmethod
+    def for_call(cls, estimator: Estimator, X: Any, y: Any, weight: Any) -> Padding | None:
+        """None where the data must stay as they are, or padding would not pay."""
+        n, p = X.shape
+        # With hardly more rows than columns, estimators take other routes and have other limits.
+        if n <= p + 2 or p == 0 or is_tracing():
+            return None
+        parts = _parts(estimator)
+        if holds_users_code(estimator) or not all(_fits(part, n, p) for part in parts):
+            return None
+        # A matrix of models is tied to p, and each column would double "all".
+        ordered = all(getattr(part, "models", "nested") == "nested" for part in parts)
+        columns = rounded_up(p, _LEAST_COLUMNS) if ordered and p <= _MOST_COLUMNS else p
+        return (
+            cls(n, p, rounded_up(n), columns) if rounded_up(n) * columns <= _MOST_NUMBERS else None
+        )
+
+    def spec(self, spec: Spec) -> Spec:
+        """Each added column is a term of its own, after the others."""
+        added = tuple((j,) for j in range(self.p, self.columns))
+        return replace(spec, p=self.columns, terms=spec.terms + added)
+
+    def data(self, X: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        below, beside = (0, self.rows - self.n), (0, self.columns - self.p)
+        weight = np.ones(self.n) if weight is None else weight
+        return (
+            np.pad(np.pad(X, ((0, 0), beside)), (below, (0, 0)), "edge"),
+            np.pad(y, below, "edge"),
+            np.pad(weight, below),
+        )
+
+    def estimator(self, estimator: Any) -> Any:
+        """With the last entry repeated in each field that has one for each row or column."""
+        changes = {}
+        for field in fields(estimator):
+            value, per = getattr(estimator, field.name), field.metadata.get("per")
+            if is_dataclass(value):
+                changes[field.name] = self.estimator(value)
+            elif per and np.ndim(value):
+                size = self.rows if per == "row" else self.columns
+                changes[field.name] = np.pad(value, (0, size - len(value)), "edge")
+        return replace(estimator, **changes) if changes else estimator
+
+    def removed_from(self, fit: Fit) -> Fit:
+        fit = jax.device_get(fit)
+        cut = {
+            name: a[..., : self.p] for name in _BY_COLUMN if (a := getattr(fit, name)) is not None
+        }
+        fit = replace(fit, **cut, fitted=fit.fitted[: self.n], residuals=fit.residuals[: self.n])
+        if fit.path is not None:
+            fit = replace(fit, path=fit.path._replace(coef=fit.path.coef[:, : self.p]))
+        if len(fit.weights) > 1:  # each added column has added a nested model
+            m = len(fit.weights) - (self.columns - self.p)
+            models, weights, separated = jax.tree.map(
+                lambda a: a[:m], (fit.models, fit.weights, fit.separated)
+            )
+            fit = replace(fit, models=models, weights=weights, separated=separated)
+        return jax.device_put(fit)
+
+
+def _parts(estimator: Any) -> list[Any]:
+    """The estimator, and those in its fields."""
+    inner = [value for value in vars(estimator).values() if is_dataclass(value)]
+    return [estimator, *(part for value in inner for part in _parts(value))]
+
+
+def _fits(estimator: Any, n: int, p: int) -> bool:
+    """Whether its fields and sizes suit the real data. If not, it is to say so in real sizes."""
+    lengths = {"row": (n,), "column": (p,)}
+    return (getattr(estimator, "size", None) or 0) <= p and all(
+        np.shape(getattr(estimator, field.name)) in ((), lengths[field.metadata["per"]])
+        for field in fields(estimator)
+        if "per" in field.metadata
+    )
