@@ -21,6 +21,7 @@ from jaxavg.dgps.split import SplitDGP
 from jaxavg.estimators.averaged import Averaged
 from jaxavg.estimators.base import continuous, estimator
 from jaxavg.estimators.data import Data
+from jaxavg.estimators.intervals import Intervals
 from jaxavg.estimators.jma import JMA
 from jaxavg.estimators.klma import KLMA
 from jaxavg.estimators.lasso import Lasso
@@ -64,6 +65,7 @@ __all__ = [
     "Fit",
     "FitError",
     "HansenDGP",
+    "Intervals",
     "Lasso",
     "LinearDGP",
     "LogisticDGP",

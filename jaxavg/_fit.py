@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -77,7 +78,7 @@ def fit_arrays(
     if status := np.asarray(result.status).item():
         check_values(X, y, weight)
         raise FitError(Status(status).message)
-    for remark in _remarks(estimator, result, names):
+    for remark in _remarks(estimator, jax.device_get(result), names):
         warnings.warn(remark, stacklevel=3)
     return result
 

@@ -1,15 +1,18 @@
-"""Intervals from the full model: against statsmodels and refits, and their coverage."""
+"""Intervals of every kind: against statsmodels and refits, and their coverage."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
+import reference as ref
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxavg as ja
-from jaxavg.reports import intervals
+from jaxavg.leastsq.uncertainty import critical_value
+from jaxavg.reports import clusters
 
 N = 100
 FORMULA = "y ~ a + b + c + d"
@@ -47,6 +50,7 @@ def jackknife(formula, data, cluster, weights):
     return pd.DataFrame({"lower": full - half, "upper": full + half})
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("formula", [FORMULA, "y ~ 0 + a + b + c + d", "y ~ 1"])
 @pytest.mark.optimised
 def test_hc3(data, formula):
@@ -84,7 +88,7 @@ def test_families(data, family):
 
 @pytest.mark.parametrize("block", [2**19, 40])
 def test_clusters_of_every_size(data, block, monkeypatch):
-    monkeypatch.setattr(intervals, "_BLOCK", block)
+    monkeypatch.setattr(clusters, "_BLOCK", block)
     rng = np.random.default_rng(1)
     data["firm"] = rng.permutation(np.repeat(list("pqrstuvwxy"), [1, 1, 3, 3, 5, 6, 6, 20, 25, 30]))
     weights = rng.uniform(0.5, 2, N)
@@ -148,6 +152,9 @@ def test_separated_full_model(data):
     ("options", "message"),
     [
         ({"level": 95}, "level must be between 0 and 1"),
+        ({"kind": "bootstrap"}, "kind must be one of"),
+        ({"kind": "own"}, "fills Fit.se"),
+        ({"kind": "naive", "cluster": np.arange(N)}, "cluster needs 'full'"),
         ({"cluster": "firm"}, "no column 'firm'"),
         ({"cluster": np.zeros(N)}, "two or more"),
         ({"cluster": [None, *range(1, N)]}, "missing in 1 of"),
@@ -157,6 +164,123 @@ def test_separated_full_model(data):
 def test_bad_arguments(data, options, message):
     with pytest.raises(ValueError, match=message):
         mma(FORMULA, data).confint(**options)
+
+
+def classical(data, terms, family=None):
+    formula = "y ~ " + " + ".join(["1", *terms])
+    return (
+        smf.glm(formula, data, family=family).fit(tol=1e-13)
+        if family
+        else smf.ols(formula, data).fit()
+    )
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_naive_and_unconditional_match_a_loop_over_statsmodels(data, family):
+    law = None if family == "gaussian" else sm.families.Poisson()
+    data["y"] = data.y if law is None else np.floor(np.exp(data.y / 2))
+    result = ja.regress(ja.Smoothed("nested"), FORMULA, data, keep=["b"], family=family)
+    models, names = result.models(None), result.coef.index
+    fits, w = [classical(data, terms, law) for terms in models.terms], models.weight.to_numpy()
+    assert_allclose(
+        result.confint(0.9, kind="naive"), fits[0].conf_int(0.1).reindex(names).fillna(0)
+    )
+    b, se = (
+        pd.DataFrame([getattr(f, a) for f in fits], columns=names).fillna(0)
+        for a in ("params", "bse")
+    )
+    tidy = result.tidy(kind="unconditional")
+    assert_allclose(tidy.se, np.sqrt(w @ (se**2 + (b - w @ b) ** 2)))
+    assert_allclose(tidy.upper, tidy.estimate + stats.norm.ppf(0.975) * tidy.se)
+    assert "Burnham" in result.summary(kind="unconditional")
+    new = data[:4].assign(a=[0, 1, 9, np.nan])
+    expected = fits[0].get_prediction(new[:3]).conf_int()
+    limits = result.predict(new, interval=True, kind="naive")
+    assert_allclose(limits[["lower", "upper"]][:3], expected)
+    assert_allclose(limits.estimate, result.predict(new))
+    assert limits.iloc[3].isna().all()
+
+
+def test_the_mean_at_new_rows_has_the_full_models_interval(data):
+    full = smf.ols(FORMULA, data).fit(cov_type="HC3", use_t=True)
+    limits = mma(FORMULA, data).predict(data[:5], interval=True, level=0.8)
+    assert_allclose(limits[["lower", "upper"]], full.get_prediction(data[:5]).conf_int(alpha=0.2))
+    twins = mma(FORMULA, data.assign(d=data.c))
+    with pytest.warns(UserWarning, match="some rows: the columns are collinear"):
+        limits = twins.predict(data[:2].assign(d=[data.c[0], 5.0]), interval=True)
+    assert list(limits.lower.isna()) == [False, True]
+
+
+@pytest.mark.optimised
+def test_halds_cement_data_give_burnham_and_andersons_errors():
+    """Woods, Steinour and Starke (1932), as R's MASS has them."""
+    cement = pd.DataFrame(
+        {
+            "a": [7, 1, 11, 11, 7, 11, 3, 1, 2, 21, 1, 11, 10],
+            "b": [26, 29, 56, 31, 52, 55, 71, 31, 54, 47, 40, 66, 68],
+            "c": [6, 15, 8, 8, 6, 9, 17, 22, 18, 4, 23, 9, 8],
+            "d": [60, 52, 20, 47, 33, 22, 6, 44, 22, 26, 34, 12, 12],
+            "y": [
+                78.5,
+                74.3,
+                104.3,
+                87.6,
+                95.9,
+                109.2,
+                102.7,
+                72.5,
+                93.1,
+                115.9,
+                83.8,
+                113.3,
+                109.4,
+            ],
+        }
+    )
+    estimator = ja.Intervals(ja.Smoothed("all", criterion="aicc"), kind="unconditional")
+    result = ja.regress(estimator, FORMULA, cement)
+    tidy = result.tidy()
+    assert_allclose(result.models(5).weight, [0.5657, 0.1186, 0.1164, 0.1075, 0.0813], atol=5e-5)
+    assert_allclose(tidy.estimate, [65.714877, 1.444985, 0.495267, -0.014887, -0.158247], atol=5e-7)
+    assert_allclose(tidy.se, [25.427237, 0.242339, 0.296650, 0.213305, 0.281640], atol=5e-7)
+    assert_allclose(np.c_[result.fit.se, result.fit.lower], tidy[["se", "lower"]][1:])
+
+
+@ja.estimator
+class Thresholded:
+    def estimate(self, data):
+        coef = data.fit(ja.OLS()).coef
+        return ja.Fit(coef * (abs(coef) > 0.15), se=np.arange(1.0, 5))
+
+
+@pytest.mark.parametrize("kind", ["full", "naive", "unconditional", "own"])
+def test_intervals_on_a_users_estimator_are_those_of_confint(data, kind):
+    X, weight = data[list("abcd")].to_numpy(), np.linspace(0, 2, N)
+    fit = ja.fit(ja.Intervals(Thresholded(), kind=kind, level=0.8), X, data.y, sample_weight=weight)
+    result = ja.regress(Thresholded(), FORMULA, data, sample_weight=weight)
+    assert_allclose(np.c_[fit.se, fit.lower, fit.upper], result.tidy(0.8, kind=kind).iloc[1:, 2:])
+    chosen = [name for name, coef in zip("abcd", fit.coef, strict=True) if coef]
+    assert 0 < len(chosen) < 4 and ("sd:" in result.summary(kind=kind)) == (kind != "own")
+    if kind == "naive":
+        refit = smf.wls("y ~ " + " + ".join(chosen), data[1:], weights=weight[1:]).fit()
+        assert_allclose(fit.se, refit.bse.reindex(list("abcd")).fillna(0))
+
+
+def test_limits_under_vmap_have_the_derivative_of_finite_differences():
+    (X, y), (dX, dy) = ref.random_data(0, 30, 3), ref.random_data(1, 30, 3)
+
+    def total(t):
+        kinds = [ja.Intervals(ja.Select("nested"), kind=kind) for kind in ("full", "naive")]
+        return sum(ja.fit(each, X + t * dX, y + t * dy).upper.sum() for each in kinds)
+
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(total)))(np.array([0, 1e-6, -1e-6]))
+    assert_allclose(slopes[0], (values[1] - values[2]) / 2e-6, rtol=1e-6)
+
+
+def test_critical_values_match_scipy():
+    df = np.array([1, 2, 30, 1024, 1025, 10**7, np.inf])
+    for level in (0.5, 0.95, 0.9999):
+        assert_allclose(critical_value(level, df), stats.t.ppf((1 + level) / 2, df), rtol=1e-10)
 
 
 @pytest.mark.slow

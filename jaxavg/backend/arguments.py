@@ -28,6 +28,12 @@ def require_nonnegative(**parameters: Any) -> None:
         require_scalar(name, value, lambda x: x >= 0, "0 or more")
 
 
+def require_level(level: Any) -> None:
+    if is_traced(level):
+        raise ValueError("level must be a plain number, such as 0.95: it cannot be traced.")
+    require_scalar("level", level, lambda x: 0 < x < 1, "between 0 and 1, such as 0.95")
+
+
 def require_count(name: str, value: Any, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, but is {value!r}.")

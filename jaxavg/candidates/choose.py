@@ -50,7 +50,7 @@ def _named(problem: Problem, models: Models) -> Candidates:
     else:
         first = np.unique(np.packbits(matrix, axis=1), axis=0, return_index=True)[1]
         admissible = np.isin(np.arange(len(matrix)), first)
-    return _listed(problem, matrix, admissible)
+    return listed(problem, matrix, admissible)
 
 
 def _computed(problem: Problem, matrix: Array) -> Candidates:
@@ -59,9 +59,10 @@ def _computed(problem: Problem, matrix: Array) -> Candidates:
     terms = terms_of(matrix, spec)
     repeats = jnp.any(jnp.tril(jnp.all(terms[:, None] == terms, axis=-1), -1), axis=1)
     admissible = ~repeats & respects_margins(lambda which: terms[:, which], spec)
-    return _listed(problem, columns_of(terms, spec), admissible)
+    return listed(problem, columns_of(terms, spec), admissible)
 
 
-def _listed(problem: Problem, matrix: Any, admissible: Any) -> Candidates:
+def listed(problem: Problem, matrix: Any, admissible: Any = np.True_) -> Listed:
+    """The rows of `matrix`, which is in factor order."""
     kind = Listed if problem.spec.family == "gaussian" else Likelihood
     return kind(problem, matrix, admissible)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.linalg import block_diag
 
 from jaxavg.backend.in_trace import cached_in_trace
 from jaxavg.backend.linalg import invert_psd, restrict
@@ -145,13 +146,23 @@ class Likelihood(Listed):
 
     @property
     def _bread(self) -> Array:
+        return self._covariances[:, 1:, 1:]
+
+    @property
+    def _covariances(self) -> Array:
+        """(m, 1 + p, 1 + p) each model's inverse information, in the terms of `classical`."""
+
         def covariance(factor: ModelFactor, theta: Array) -> Array:
             _, span, active = self._model(factor)
             information = span.T @ self.rows.expand(self.family, theta)[1] @ span
-            inverse = invert_psd(restrict(information, active))[1:, 1:]
-            return factor.inverse @ inverse @ factor.inverse.T
+            root = block_diag(self.problem.spec.intercept / self.n**0.5, factor.inverse)
+            return root @ invert_psd(restrict(information, active)) @ root.T
 
         return self.each(covariance, len(self.problem.y), self.thetas)
+
+    def classical(self, weights: Array) -> tuple[Array, Array]:
+        estimates = jnp.column_stack([self.thetas[:, 0] / self.n**0.5, self._coefs])
+        return estimates, jnp.tensordot(weights, self._covariances, 1)
 
     def _average(self, weights: Array) -> Fit:
         problem, coef = self.problem, self._coef(weights)

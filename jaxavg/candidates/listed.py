@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import block_diag
 
 from jaxavg.backend.in_trace import cached_in_trace
-from jaxavg.backend.linalg import eps
+from jaxavg.backend.linalg import divide, eps
 from jaxavg.candidates.base import Candidates
 from jaxavg.leastsq.factor import Factor, factorise
 from jaxavg.leastsq.leverage import leverage, loo_residuals
@@ -146,6 +147,20 @@ class Listed(Candidates):
             return leverage(self.problem, model.inverse, model.factor.active[None])[0] @ squares
 
         return self.each(total, len(self.problem.y))
+
+    def classical(self, weights: Array) -> tuple[Array, Array]:
+        """Each model's (m, 1 + p) estimate, and the weighted sum of their covariance matrices.
+
+        The estimate is of the linear predictor at the columns' means, and of the coefficients.
+        """
+        scales = weights * divide(self.rss, self.n - self.k, self.k < self.n)
+        bread = jnp.zeros((self.problem.spec.p,) * 2)
+        for members, factors in self._factors:
+            inverses = jax.vmap(lambda model: model.inverse)(factors)
+            bread += jnp.einsum("m,mpw,mqw->pq", scales[members], inverses, inverses)
+        levels = jnp.full(len(scales), self.problem.y_mean)
+        of_level = jnp.sum(scales) * self.problem.spec.intercept / self.n
+        return jnp.column_stack([levels, self._coefs]), block_diag(of_level, bread)
 
     @property
     def same_span(self) -> Array:

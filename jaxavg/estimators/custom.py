@@ -115,6 +115,9 @@ def as_fit(result: Any, data: Data) -> Fit:
             f"The estimator returned {found}: it must return a Fit or {data.p} coefficients, one "
             "per column and none for the intercept."
         )
+    for name in ("inclusion", "se", "lower", "upper"):
+        if (value := getattr(fit, name)) is not None and np.shape(value) != (data.p,):
+            raise ValueError(f"Fit.{name} needs an entry per column, not shape {np.shape(value)}.")
     if np.ndim(fit.intercept):
         raise ValueError(f"Fit.intercept must be one number, not shape {np.shape(fit.intercept)}.")
     count = 1 if fit.models is None else len(fit.models)

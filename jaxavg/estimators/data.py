@@ -21,6 +21,8 @@ from jaxavg.leastsq.inputs import as_vector
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.status import Status, failure, first_failure
 
+_ESTIMATES = ("coef", "intercept", "criterion", "inclusion", "se", "lower", "upper")
+
 
 @dataclass(frozen=True, eq=False)
 class Data:
@@ -154,9 +156,7 @@ class Data:
 def _spoilt_if_failed(fit: Fit) -> Fit:
     """`fit`, with NaN for its estimates and their derivatives unless its status is OK."""
     spoil = poison(fit.ok)
-    estimates = {
-        name: getattr(fit, name) for name in ("coef", "intercept", "criterion", "inclusion")
-    }
+    estimates = {name: getattr(fit, name) for name in _ESTIMATES}
     estimates["weights"] = jnp.ones(1) if fit.weights is None else jnp.asarray(fit.weights)
     estimates = jax.tree.map(lambda value: value * spoil, estimates)
     models = (fit.coef != 0)[None] if fit.models is None else fit.models

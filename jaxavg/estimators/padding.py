@@ -71,7 +71,7 @@ class Padding:
                 changes[field.name] = self.estimator(value)
             elif per and np.ndim(value):
                 size = self.rows if per == "row" else self.columns
-                changes[field.name] = np.pad(value, (0, size - len(value)), "edge")
+                changes[field.name] = np.take(value, np.arange(size), axis=-1, mode="clip")
         return replace(estimator, **changes) if changes else estimator
 
     def removed_from(self, fit: Fit) -> Fit:
@@ -101,7 +101,7 @@ def _fits(estimator: Any, n: int, p: int) -> bool:
     """Whether its fields and sizes suit the real data. If not, it is to say so in real sizes."""
     lengths = {"row": (n,), "column": (p,)}
     return (getattr(estimator, "size", None) or 0) <= p and all(
-        np.shape(getattr(estimator, field.name)) in ((), lengths[field.metadata["per"]])
+        np.shape(getattr(estimator, field.name))[-1:] in ((), lengths[field.metadata["per"]])
         for field in fields(estimator)
         if "per" in field.metadata
     )

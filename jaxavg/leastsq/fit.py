@@ -46,6 +46,7 @@ class Fit:
             fit. The other rows are False.
         aliased: (p,) the columns whose coefficient is 0 because earlier columns span them.
         se, lower, upper: (p,) standard errors and confidence limits, as `Intervals` gives.
+        intercept_se: the intercept's, from an estimator that has errors of its own.
         extra: a dict of the estimator's own arrays, which metrics can read.
         status: a `Status` code. Where it is not 0, the coefficients are NaN.
 
@@ -74,6 +75,7 @@ class Fit:
     se: Any = None
     lower: Any = None
     upper: Any = None
+    intercept_se: Any = None
     extra: dict[str, Any] = field(default_factory=dict)
 
     @property

@@ -110,6 +110,11 @@ class Status(IntEnum):
         "without one). Pass intercept=False to its inner fit. "
         + _USE_A_CLASS.replace("Write", "Or write"),
     )
+    PARTIAL_WEIGHTS = (
+        15,
+        "Unconditional errors need every model that has weight, and the weights that this fit "
+        "lists do not add up to 1. Use kind='full', fewer terms, or a matrix of models.",
+    )
 
 
 def failure(failed: Any, status: Status) -> Array:

@@ -1,185 +1,183 @@
-"""Confidence intervals from the full model, which hold their level whatever was selected.
+"""The uncertainty of a finished fit, by the code that `Intervals` runs, in NumPy arrays."""
 
-The variance is the sum of the squared changes in a coefficient when each cluster is left out: CR3,
-which is HC3 when every row is its own cluster. For the binomial and Poisson families the change
-is one Newton step. Rows are read in blocks, so memory does not grow with them.
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from scipy.special import stdtrit
 
-from jaxavg._fit import fit_arrays
-from jaxavg.backend.linalg import eps
-from jaxavg.backend.options import full_precision
-from jaxavg.estimators.ols import OLS
-from jaxavg.leastsq.factor import rank_tolerance
-from jaxavg.leastsq.leverage import least_slack
-from jaxavg.leastsq.problem import Problem
+from jaxavg.backend.arguments import require_choice, require_level
+from jaxavg.backend.host import rounded_up
+from jaxavg.backend.pytrees import per_column
+from jaxavg.candidates.covariance import of_full_model
+from jaxavg.estimators.base import estimator
+from jaxavg.estimators.compiled import fit_compiled
+from jaxavg.estimators.data import Data
+from jaxavg.estimators.intervals import KINDS, own_uncertainty, uncertainty_of
+from jaxavg.frames.misread import listing
+from jaxavg.frames.rows import CompleteRows
+from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.sandwich import FullModel
 from jaxavg.leastsq.spec import Spec
-from jaxavg.leastsq.status import FitError
+from jaxavg.leastsq.status import Status
+from jaxavg.leastsq.uncertainty import Uncertainty
+from jaxavg.reports.clusters import clustered
 
-_BLOCK = 2**19  # numbers in one block of rows
+_LEAST_MODELS = 32  # with fewer, nearby numbers of models would not share a program
+
+_MEANINGS = {
+    "full": "from the model with every term. Those of a chosen or averaged model would be too "
+    "narrow.",
+    "naive": "from the heaviest model, as if the data had not chosen it. They can cover far less "
+    "often than stated.",
+    "unconditional": "around the average, with the spread between models (Burnham and Anderson). "
+    "They can cover less often than stated.",
+    "own": "around the estimate, from the estimator's own standard errors. They can cover less "
+    "often than stated.",
+}
 
 
-class NoInterval(Exception):
-    """The full model cannot be fitted, for the reason given."""
+class _NoInterval(Exception):
+    """The data give no interval at all, for the reason given."""
 
 
-class Errors(NamedTuple):
-    """The full model's coefficients, led by the intercept if there is one."""
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Which intervals are wanted."""
 
-    coef: np.ndarray
-    se: np.ndarray
-    df: int
-    aliased: np.ndarray  # not identified, because of a linear relation among the columns
-    fragile: np.ndarray  # not identified without some one row or cluster
+    kind: str
+    level: float
+    clusters: np.ndarray | None  # (n,) the number of each row's
+    cluster_name: str | None
 
-    def bounds(self, level: float) -> np.ndarray:
-        """(k, 2) lower and upper limits, NaN where the data cannot give any."""
-        half = np.where(self.aliased | self.fragile, np.nan, self.se) * stdtrit(
-            self.df, (1 + level) / 2
+    def __post_init__(self) -> None:
+        require_choice("kind", self.kind, KINDS)
+        require_level(self.level)
+        if self.clusters is not None and self.kind != "full":
+            raise ValueError(f"kind={self.kind!r} assumes independent rows: cluster needs 'full'.")
+
+    @property
+    def meaning(self) -> str:
+        method = " (HC3)" * (self.kind == "full")
+        if self.clusters is not None:
+            of = f" of {self.cluster_name}" if self.cluster_name else ""
+            method = f" (CR3, {len(np.unique(self.clusters)):,} clusters{of})"
+        return f"se, lower, upper: {100 * self.level:g}% intervals{method} {_MEANINGS[self.kind]}"
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """The intervals of one fit. Each method also returns why any of them are absent."""
+
+    fit: Fit
+    spec: Spec
+    rows: CompleteRows
+
+    def of_coefficients(self, request: Request, names: list[str]) -> tuple[np.ndarray, list[str]]:
+        """(k, 3) se, lower and upper, led by the intercept's if there is one."""
+        combinations = np.eye(1 + self.spec.p)[1 - self.spec.intercept :]
+        limits, gaps = self._limits(
+            request, combinations, lambda which: listing(np.array(names)[which])
         )
-        return np.column_stack([self.coef - half, self.coef + half])
+        if request.kind == "own" and self.spec.intercept and self.fit.intercept_se is None:
+            limits[0] = np.nan
+        return limits, gaps
+
+    def of_predictor(self, request: Request, X: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """(rows, 2) lower and upper limits for the linear predictor."""
+        if request.kind == "own":
+            raise ValueError("kind='own' has no covariances, which a prediction needs: use 'full'.")
+        combinations = np.column_stack([np.full(len(X), self.spec.intercept), X])
+        limits, gaps = self._limits(request, combinations, lambda which: "some rows")
+        return limits[:, 1:], gaps
+
+    def _limits(
+        self, request: Request, combinations: np.ndarray, name: Callable[[np.ndarray], str]
+    ) -> tuple[np.ndarray, list[str]]:
+        try:
+            uncertainty = self._uncertainty(request)
+        except _NoInterval as reason:
+            return np.full((len(combinations), 3), np.nan), [f"No intervals: {reason}."]
+        unit = "row" if request.clusters is None else "cluster"
+        reasons = {
+            "the columns are collinear (aliased)": uncertainty.is_aliased(combinations),
+            f"a single {unit} determines the estimate (leverage 1)": uncertainty.is_fragile(
+                combinations
+            ),
+        }
+        gaps = [
+            f"No interval for {name(which)}: {why}."
+            for why, which in reasons.items()
+            if which.any()
+        ]
+        return np.column_stack(uncertainty.limits(combinations, request.level)), gaps
+
+    def _uncertainty(self, request: Request) -> Uncertainty:
+        if request.kind != "full":
+            return _of_fit(request.kind, self.fit, self.spec, self.rows)
+        if request.clusters is None:
+            return self._full.uncertainty
+        return clustered(self._full, self.rows.X, request.clusters)
+
+    @cached_property
+    def _full(self) -> FullModel:
+        return _full_model(self.spec, self.rows)
 
 
-@dataclass(frozen=True)
-class FullModel:
-    """Weighted least squares on every column, in an orthonormal basis of k = rank columns."""
+@estimator
+class _Assess:
+    """No estimate: it carries a computation through the shared shapes, in `Fit.extra`."""
 
-    X: np.ndarray
-    y: np.ndarray
-    weight: np.ndarray
-    total: float  # of the weights
-    intercept: bool
-    x_mean: np.ndarray
-    y_mean: float
-    inverse: np.ndarray  # (p, k - intercept) from centred columns to the basis
-    slopes: np.ndarray
-    aliased: np.ndarray
+    kind: str
+    weights: Any = None  # (m,)
+    matrix: Any = per_column(default=None)
 
-    @classmethod
-    def fit(
-        cls, X: np.ndarray, y: np.ndarray, weight: Any, intercept: bool, family: str
-    ) -> FullModel:
-        n = len(y) if weight is None else np.count_nonzero(weight)
-        if X.shape[1] + intercept >= n:
-            raise NoInterval(
-                f"the full model has {X.shape[1] + intercept} coefficients and only {n} rows"
-            )
-        if family != "gaussian":
-            y, weight = _linearise(Spec.build(X.shape[1], intercept, family=family), X, y, weight)
-        parts = jax.device_get(_factor(Spec.build(X.shape[1], intercept), X, y, weight))
-        x_mean, y_mean, factor = jax.tree.map(
-            lambda a: a if a.dtype == bool else a.astype(float), parts
+    def estimate(self, data: Data) -> Fit:
+        result: Any
+        if self.matrix is None:
+            result, status = of_full_model(data.problem)
+        else:
+            result, status = uncertainty_of(self.kind, data.problem, self.matrix > 0, self.weights)
+        return Fit(jnp.zeros(data.p), jnp.zeros(()), status=status, extra={"result": result})
+
+
+def _full_model(spec: Spec, rows: CompleteRows) -> FullModel:
+    n = len(rows.y) if rows.weight is None else np.count_nonzero(rows.weight)
+    if spec.p + spec.intercept >= n:
+        raise _NoInterval(
+            f"the full model has {spec.p + spec.intercept} coefficients and only {n} rows"
         )
-        weight = np.ones(len(y)) if weight is None else weight * (n / weight.sum())  # as factored
-        total = weight.sum()
-        aliased = _aliased(factor, x_mean, total)[1 - intercept :]
-        inverse = factor.inverse[:, factor.active]
-        return cls(X, y, weight, total, intercept, x_mean, y_mean, inverse, factor.coef, aliased)
-
-    def errors(self, clusters: np.ndarray | None = None) -> Errors:
-        """`clusters` (n,) numbers the cluster of each row."""
-        rows = np.flatnonzero(self.weight)
-        coef, to_coef = self._coefficients()
-        k = to_coef.shape[1]
-        if clusters is None:
-            sizes, df = np.ones(len(rows), int), len(rows) - k
-        else:
-            rows = rows[np.argsort(clusters[rows], kind="stable")]
-            sizes = np.unique(clusters[rows], return_counts=True)[1]
-            df = len(sizes) - 1
-        meat, lost = np.zeros((2, k, k))
-        for batch in _batches(rows, sizes, k):
-            changes, directions = self._leave_out(batch)
-            meat += changes.T @ changes
-            lost += directions.T @ directions
-
-        def spread(matrix: np.ndarray) -> np.ndarray:
-            return np.maximum(np.sum(to_coef @ matrix * to_coef, axis=1), 0)
-
-        fragile = spread(lost) > least_slack() * np.sum(to_coef**2, axis=1)
-        return Errors(coef, np.sqrt(spread(meat)), df, self.aliased, fragile & ~self.aliased)
-
-    def _coefficients(self) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients, and the matrix that takes a change in the basis to a change in them."""
-        if not self.intercept:
-            return self.slopes, self.inverse
-        first = np.append(self.total**-0.5, -self.x_mean @ self.inverse)
-        coef = np.append(self.y_mean - self.x_mean @ self.slopes, self.slopes)
-        return coef, np.vstack([first, np.pad(self.inverse, ((0, 0), (1, 0)))])
-
-    def _rows(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The basis (g, m, k) and the residuals (g, m, 1) in the rows (g, m)."""
-        flat = rows.ravel()
-        centred, root = self.X[flat] - self.x_mean, np.sqrt(self.weight[flat])
-        residuals = (self.y[flat] - self.y_mean - centred @ self.slopes) * root
-        constant = np.full((len(flat), int(self.intercept)), self.total**-0.5)
-        basis = np.hstack([constant, centred @ self.inverse]) * root[:, None]
-        return basis.reshape(*rows.shape, basis.shape[1]), residuals.reshape(*rows.shape, 1)
-
-    def _leave_out(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For g clusters of m rows: the change (g, k) that leaving out each makes, and the
-        directions that only one of them determines. The smaller Gram matrix is the one solved."""
-        m, k = batch.shape[1], self.inverse.shape[1] + self.intercept
-        if m <= k:
-            basis, residuals = self._rows(batch)
-            leverage, vectors = np.linalg.eigh(basis @ basis.mT)
-            directions, effects = vectors.mT @ basis, vectors.mT @ residuals
-        else:
-            gram, score = np.zeros((len(batch), k, k)), np.zeros((len(batch), k, 1))
-            for part in np.array_split(batch, 1 + m * k // _BLOCK, axis=1):
-                basis, residuals = self._rows(part)
-                gram += basis.mT @ basis
-                score += basis.mT @ residuals
-            leverage, vectors = np.linalg.eigh(gram)
-            directions, effects = vectors.mT, vectors.mT @ score
-        alone = 1 - leverage < least_slack()
-        steps = effects[..., 0] / np.where(alone, np.inf, 1 - leverage)
-        return np.einsum("gm,gmk->gk", steps, directions), directions[alone]
+    # Intervals do not depend on the terms, so all formulas of about one size share a program.
+    plain = Spec.build(spec.p, spec.intercept, family=spec.family)
+    uncertainty, inverse, root_weight, residuals = _assessed(_Assess("full"), plain, rows)
+    inverse, real = inverse[: 1 + spec.p, : 1 + spec.p], slice(len(rows.y))
+    return FullModel(_unpadded(uncertainty, spec.p), inverse, root_weight[real], residuals[real])
 
 
-@partial(jax.jit, static_argnums=0)
-@full_precision()
-def _factor(spec: Spec, X: Array, y: Array, weight: Array | None) -> tuple:
-    problem = Problem.from_rows(spec, X, y, weight)
-    return problem.x_mean, problem.y_mean, problem.factor
+def _of_fit(kind: str, fit: Fit, spec: Spec, rows: CompleteRows) -> Uncertainty:
+    """For any kind but "full"."""
+    fit = jax.device_get(fit)
+    if kind == "own":
+        return own_uncertainty(fit)
+    used = np.flatnonzero(fit.weights) if kind == "unconditional" else [np.argmax(fit.weights)]
+    spare = rounded_up(len(used), _LEAST_MODELS) - len(used) if len(used) > 1 else 0
+    matrix = np.pad(fit.models[used], ((0, spare), (0, 0)), "edge")
+    assess = _Assess(kind, np.pad(fit.weights[used], (0, spare)), matrix)
+    single = tuple((j,) for j in spec.order[len(spec.kept) :].tolist())
+    return _unpadded(_assessed(assess, replace(spec, terms=single, margins=()), rows), spec.p)
 
 
-def _linearise(spec: Spec, X: np.ndarray, y: np.ndarray, weight: Any) -> tuple[np.ndarray, ...]:
-    """The response and weights whose least-squares fit is the maximum of the likelihood."""
-    try:
-        fit = fit_arrays(OLS(), spec, X, y, weight)
-    except FitError as error:
-        raise NoInterval(f"the full model cannot be fitted. {str(error).rstrip('.')}") from None
-    mean = np.asarray(fit.fitted, float)
-    variance = np.maximum(mean * (1 - mean) if spec.family == "binomial" else mean, eps())
-    predictor = X @ np.asarray(fit.coef, float) + float(fit.intercept)
-    return predictor + (y - mean) / variance, variance * (1 if weight is None else weight)
+def _assessed(assess: _Assess, spec: Spec, rows: CompleteRows) -> Any:
+    fit = fit_compiled(assess, spec, rows.X, rows.y, rows.weight)
+    if status := Status(int(np.asarray(fit.status))):
+        lead = "the full model cannot be fitted. " * (assess.kind == "full")
+        raise _NoInterval(lead + status.message.rstrip("."))
+    return jax.tree.map(lambda a: np.asarray(a, float), fit.extra["result"])
 
 
-def _aliased(factor: Any, x_mean: np.ndarray, total: float) -> np.ndarray:
-    """(1 + p,) the constant and the columns that take part in an exact linear relation."""
-    relations = (factor.inverse @ factor.r - np.eye(len(x_mean)))[:, ~factor.active]
-    norms = np.linalg.norm(factor.r, axis=0)
-    shares = np.abs(relations) * norms[:, None]
-    size = norms[~factor.active] * rank_tolerance()
-    level = size / np.sqrt(total) + 1000 * eps() * np.abs(x_mean) @ np.abs(relations)
-    constant = np.any(np.abs(x_mean @ relations) > level)
-    return np.append(constant, np.any(shares > size, axis=1) | ~factor.active)
-
-
-def _batches(rows: np.ndarray, sizes: np.ndarray, k: int) -> Iterator[np.ndarray]:
-    """(g, m) arrays of `rows`, which are sorted by cluster, for g clusters of one size m."""
-    starts = np.cumsum(sizes) - sizes
-    for m in np.unique(sizes):
-        alike, step = starts[sizes == m], max(1, _BLOCK // max(1, m * k))
-        for first in range(0, len(alike), step):
-            yield rows[alike[first : first + step, None] + np.arange(m)]
+def _unpadded(uncertainty: Uncertainty, p: int) -> Uncertainty:
+    added = len(uncertainty.x_mean) - p
+    return jax.tree.map(lambda a: a[tuple(slice(size - added) for size in a.shape)], uncertainty)

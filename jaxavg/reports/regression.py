@@ -1,6 +1,7 @@
 """What `regress` returns."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -10,15 +11,17 @@ import pandas as pd
 from numpy.typing import ArrayLike
 lazy from matplotlib.figure import Figure
 
-from jaxavg.backend.arguments import require_count, require_scalar
+from jaxavg.backend.arguments import require_count
+from jaxavg.backend.host import elementwise
+from jaxavg.estimators.intervals import Intervals
 from jaxavg.frames.encoding import Encoding
 from jaxavg.frames.formula import INTERCEPT
-from jaxavg.frames.misread import listing
 from jaxavg.frames.rows import CompleteRows
 from jaxavg.frames.table import Table
+from jaxavg.leastsq.families import FAMILIES
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.spec import Spec
-from jaxavg.reports.intervals import Errors, FullModel, NoInterval
+from jaxavg.reports.intervals import Inference, Request
 from jaxavg.reports.naming import Naming, describe
 from jaxavg.reports.summary import summarise
 from jaxavg.reports.tables import Report
@@ -31,8 +34,8 @@ type Clusters = str | ArrayLike | None
 class Regression:
     """What `regress` returns: a `Fit` with the names of its formula.
 
-    Its intervals are those of the model with every term, because a chosen or averaged model's own
-    standard errors are too small (Hjort and Claeskens 2003, "Frequentist model average
+    By default its intervals are those of the model with every term, because a chosen or averaged
+    model's own standard errors are too small (Hjort and Claeskens 2003, "Frequentist model average
     estimators"). So they are not centred on `coef`. They are computed when first asked for.
 
     A pickle or a copy holds only the columns of the data that the formula reads.
@@ -95,13 +98,24 @@ class Regression:
         """The response less `fitted`."""
         return self.rows.y - self.fitted
 
-    def predict(self, data: Any) -> pd.Series:
+    def predict(
+        self,
+        data: Any,
+        interval: bool = False,
+        *,
+        level: float | None = None,
+        cluster: Clusters = None,
+        kind: str | None = None,
+    ) -> pd.Series | pd.DataFrame:
         """The predicted mean of the response in each row, and NaN where a value is missing.
 
         Transforms keep what they took from the fitted rows, such as a mean or a spline's knots.
 
         Args:
             data: a dataframe with the columns that the terms read, or one row as a Series or dict.
+            interval: return `estimate`, with `lower` and `upper` limits for that mean. They are
+                made on the scale of the link, and say nothing of a single new response.
+            level, cluster, kind: as in `confint`.
 
         Raises:
             ValueError: if the fit does not determine the answer, as for a level that it never
@@ -114,11 +128,20 @@ class Regression:
         [19.4, nan]
         """
         table, encoding = Table(data), self.encoding
-        terms = set(np.compress(np.asarray(self.fit.coef) != 0, encoding.term_of))
-        predicted = np.full(len(table), np.nan)
+        terms = set(np.compress((np.asarray(self.fit.coef) != 0) | interval, encoding.term_of))
+        request, predicted = self._request(level, cluster, kind), np.full((len(table), 3), np.nan)
+        gaps: dict[str, None] = {}
         for rows, X in encoding.apply(table, self.rows.table, terms):
-            predicted[rows] = self.fit.predict(X)
-        return pd.Series(predicted, table.index, name=encoding.formula.response.label)
+            predicted[rows, 0] = self.fit.predict(X)
+            if interval:
+                limits, reasons = self._inference.of_predictor(request, X)
+                predicted[rows, 1:] = elementwise(FAMILIES[self.spec.family].mean, limits)
+                gaps |= dict.fromkeys(reasons)
+        if interval:
+            return _warned(
+                pd.DataFrame(predicted, table.index, ["estimate", "lower", "upper"]), gaps
+            )
+        return pd.Series(predicted[:, 0], table.index, name=encoding.formula.response.label)
 
     def models(self, top: int | None = 10) -> pd.DataFrame:
         """The models of positive weight, heaviest first, indexed by row of `fit.models`.
@@ -147,54 +170,75 @@ class Regression:
         }
         return pd.DataFrame(table, order)
 
-    def confint(self, level: float = 0.95, cluster: Clusters = None) -> pd.DataFrame:
-        """The full model's intervals b +- t se, as `lower` and `upper`.
+    def confint(
+        self, level: float | None = None, cluster: Clusters = None, *, kind: str | None = None
+    ) -> pd.DataFrame:
+        """Confidence intervals for the coefficients, as `lower` and `upper`.
 
-        se^2 is the sum of the squared changes in b from leaving out each row (HC3; MacKinnon and
-        White 1985), or each cluster (CR3; MacKinnon, Nielsen and Webb 2023). t has n - k degrees
-        of freedom, or one fewer than there are clusters. Where the data cannot give an interval
-        it is NaN, and a warning says why.
+        By default they are the full model's b -+ t se. Then se^2 is the sum of the squared changes
+        in b from leaving out each row (HC3; MacKinnon and White 1985), or each cluster (CR3;
+        MacKinnon, Nielsen and Webb 2023), and t has n - k degrees of freedom, or one fewer than
+        there are clusters. Where the data cannot give an interval it is NaN, with a warning.
 
         Args:
-            level: the probability that an interval covers its coefficient.
-            cluster: a column's name, or a label for each row of the data.
+            level: the probability that an interval covers its coefficient: 0.95 by default.
+            cluster: a column's name, or a label for each row of the data. It needs kind "full".
+            kind: "full" (the default), "naive", "unconditional" or "own", as in `Intervals`. If
+                the estimator is one of those, its kind and level are the defaults.
 
         >>> import jaxavg as ja
         >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
         >>> ja.regress(ja.OLS(), "y ~ x", data).confint(0.9).loc["x"].round(2).to_dict()
         {'lower': 0.82, 'upper': 2.78}
         """
-        return self._warned(*self._intervals(level, cluster))
+        table, gaps = self._tidy(self._request(level, cluster, kind))
+        return _warned(table[["lower", "upper"]], gaps)
 
-    def tidy(self, level: float = 0.95, cluster: Clusters = None) -> pd.DataFrame:
-        """A row per coefficient: `estimate`, `inclusion`, and the `lower` and `upper` limits.
+    def tidy(
+        self, level: float | None = None, cluster: Clusters = None, *, kind: str | None = None
+    ) -> pd.DataFrame:
+        """A row per coefficient: `estimate`, `inclusion`, and `se`, `lower` and `upper`.
 
         Args:
-            level, cluster: as in `confint`.
+            level, cluster, kind: as in `confint`.
 
         >>> import jaxavg as ja
         >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
         >>> ja.regress(ja.OLS(), "y ~ x", data).tidy().loc["x"].round(2).to_dict()
-        {'estimate': 1.8, 'inclusion': 1.0, 'lower': 0.48, 'upper': 3.12}
+        {'estimate': 1.8, 'inclusion': 1.0, 'se': 0.42, 'lower': 0.48, 'upper': 3.12}
         """
-        return self._beside(self._warned(*self._intervals(level, cluster)))
+        return _warned(*self._tidy(self._request(level, cluster, kind)))
 
-    def summary(self, level: float = 0.95, cluster: Clusters = None) -> Report:
+    def summary(
+        self, level: float | None = None, cluster: Clusters = None, *, kind: str | None = None
+    ) -> Report:
         """The report, as text that a notebook shows as tables.
 
         It has `tidy`, the heaviest models, and what was dropped: rows, and aliased columns.
 
         Args:
-            level, cluster: as in `confint`.
+            level, cluster, kind: as in `confint`.
 
         >>> import jaxavg as ja
         >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
         >>> ja.regress(ja.OLS(), "y ~ x", data).summary().splitlines()[:3]
         ['OLS()', 'y ~ x', '5 rows; centred R-squared 0.900; criterion 0.72']
         """
-        bounds, method, gaps = self._intervals(level, cluster)
-        notes = [method, *gaps] if method else gaps
-        return summarise(self, self._naming, self._beside(bounds), notes)
+        request = self._request(level, cluster, kind)
+        table, gaps = self._tidy(request)
+        meaning = [request.meaning] * bool(table["lower"].notna().any())
+        if (
+            self.fit.se is not None
+            and not isinstance(self.estimator, Intervals)
+            and request.kind != "own"
+        ):
+            table.insert(
+                1, "sd", self._labelled("sd", self.fit.intercept_se or np.nan, self.fit.se)
+            )
+            meaning.insert(
+                0, "sd: the estimator's own measure, such as a posterior standard deviation."
+            )
+        return summarise(self, self._naming, table, [*meaning, *gaps])
 
     def plot(self, kind: str | None = None) -> Figure:
         """A matplotlib figure of the fit.
@@ -231,50 +275,25 @@ class Regression:
         index = pd.Index([INTERCEPT, *self.encoding.names][skip:], name="term")
         return pd.Series(np.append(np.asarray(first), np.asarray(values))[skip:], index, name=name)
 
-    def _beside(self, bounds: pd.DataFrame) -> pd.DataFrame:
-        return pd.concat([self.coef, self.inclusion, bounds], axis=1)
-
-    @staticmethod
-    def _warned(bounds: pd.DataFrame, method: str, gaps: list[str]) -> pd.DataFrame:
-        for gap in gaps:
-            warnings.warn(gap, stacklevel=3)
-        return bounds
-
     @cached_property
-    def _full(self) -> FullModel:
-        rows, spec = self.rows, self.spec
-        return FullModel.fit(rows.X, rows.y, rows.weight, spec.intercept, spec.family)
+    def _inference(self) -> Inference:
+        return Inference(self.fit, self.spec, self.rows)
 
-    @cached_property
-    def _hc3(self) -> Errors:
-        return self._full.errors()
-
-    def _intervals(self, level: float, cluster: Clusters) -> tuple[pd.DataFrame, str, list[str]]:
-        """The limits, what they are, and why any are absent."""
-        require_scalar("level", level, lambda x: 0 < x < 1, "between 0 and 1, such as 0.95")
-        index, columns = self.coef.index, ["lower", "upper"]
-        try:
-            errors = self._hc3 if cluster is None else self._full.errors(self._clusters(cluster))
-        except NoInterval as reason:
-            return pd.DataFrame(np.nan, index, columns), "", [f"No intervals: {reason}."]
-        kind, unit = "HC3", "row"
-        if cluster is not None:
-            by = f" of {cluster}" if isinstance(cluster, str) else ""
-            kind, unit = f"CR3, {errors.df + 1:,} clusters{by}", "cluster"
-        method = (
-            f"lower, upper: {100 * level:g}% intervals ({kind}) from the model with every term. "
-            "Those of a chosen or averaged model would be too narrow."
+    def _request(self, level: float | None, cluster: Clusters, kind: str | None) -> Request:
+        default = self.estimator if isinstance(self.estimator, Intervals) else Intervals
+        return Request(
+            default.kind if kind is None else kind,
+            default.level if level is None else level,
+            None if cluster is None else self._clusters(cluster),
+            cluster if isinstance(cluster, str) else None,
         )
-        reasons = {
-            "the columns are collinear (aliased)": errors.aliased,
-            f"a single {unit} determines the estimate (leverage 1)": errors.fragile,
-        }
-        gaps = [
-            f"No interval for {listing(index[which])}: {reason}."
-            for reason, which in reasons.items()
-            if which.any()
-        ]
-        return pd.DataFrame(errors.bounds(level), index, columns), method, gaps
+
+    def _tidy(self, request: Request) -> tuple[pd.DataFrame, list[str]]:
+        """The table, and why any of its intervals are absent."""
+        coef = self.coef
+        limits, gaps = self._inference.of_coefficients(request, list(coef.index))
+        errors = pd.DataFrame(limits, coef.index, ["se", "lower", "upper"])
+        return pd.concat([coef, self.inclusion, errors], axis=1), gaps
 
     def _clusters(self, cluster: Clusters) -> np.ndarray:
         rows, name = self.rows, cluster if isinstance(cluster, str) else "cluster"
@@ -294,4 +313,10 @@ class Regression:
             raise ValueError(
                 f"{name!r} has one value: clustering needs two or more, and ideally many."
             )
-        return codes
+        return codes if rows.weight is None else np.where(rows.weight > 0, codes, counted[0])
+
+
+def _warned(table: pd.DataFrame, gaps: Iterable[str]) -> pd.DataFrame:
+    for gap in gaps:
+        warnings.warn(gap, stacklevel=3)
+    return table

@@ -59,7 +59,7 @@ def _inclusion(result: Regression) -> Figure:
 
 
 def _coef(result: Regression) -> Figure:
-    table = result.tidy().iloc[int(result.spec.intercept) :]
+    table = result.tidy(0.95, kind="full").iloc[int(result.spec.intercept) :]
     shown, note = _largest(np.abs(table["estimate"].to_numpy()) * _deviations(result))
     table = table.iloc[shown]
     figure, axes = _labelled_rows(table.index)

@@ -19,7 +19,7 @@ _NAMED = 20  # aliased columns that it names
 
 def summarise(result: Regression, naming: Naming, tidy: pd.DataFrame, notes: list[str]) -> Report:
     if tidy["lower"].isna().all():
-        tidy = tidy[["estimate", "inclusion"]]
+        tidy = tidy.drop(columns=["se", "lower", "upper"])
     columns = [
         [f"{share:.2f}" for share in tidy[name]]
         if name == "inclusion"
@@ -80,7 +80,7 @@ def _remarks(result: Regression, naming: Naming) -> Iterator[str]:
     """What the table of coefficients does not show."""
     fit, encoding = result.fit, result.encoding
     models, weights = np.asarray(fit.models, bool), np.asarray(fit.weights)
-    if fit.aliased is not None and np.any(fit.aliased):
+    if fit.aliased is not None and np.asarray(fit.aliased).any():
         names = listing(np.array(encoding.names)[np.asarray(fit.aliased)], _NAMED)
         yield f"Dropped as aliased (a combination of other columns, to rounding): {names}."
     if empty := sorted(set(range(len(encoding.formula.terms))) - set(encoding.term_of)):
