@@ -14,7 +14,7 @@ from jaxavg.estimators.base import Estimator
 from jaxavg.estimators.compiled import fit_compiled
 from jaxavg.estimators.custom import as_estimator
 from jaxavg.leastsq.fit import Fit
-from jaxavg.leastsq.inputs import as_data, check_values
+from jaxavg.leastsq.inputs import Inputs
 from jaxavg.leastsq.spec import Spec
 from jaxavg.leastsq.status import FitError, Status
 
@@ -31,6 +31,9 @@ def fit(
     groups: Sequence[Any] | None = None,
     sample_weight: ArrayLike | None = None,
     family: str = "gaussian",
+    offset: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
+    max_terms: int | None = None,
     seed: int = 0,
 ) -> Fit:
     """Fit an estimator to arrays. It works under jit, vmap, grad and jacfwd.
@@ -45,6 +48,9 @@ def fit(
         sample_weight: (n,) weights on the squared residuals or log-likelihoods. Only their ratios
             matter, and a row of weight 0 does not count.
         family: "gaussian", "binomial" or "poisson".
+        offset: (n,) a known part of the linear predictor, such as the log of a count's exposure.
+        trials: (n,) for the binomial family. y is then the count of successes among them.
+        max_terms: the most columns or groups that a model may have, kept ones aside.
         seed: for an estimator that draws random numbers from `data.key`.
 
     Raises:
@@ -55,28 +61,24 @@ def fit(
     >>> ja.fit(ja.OLS(), [0, 1, 2, 3], [1, 3, 5, 7]).coef.round(6).tolist()
     [2.0]
     """
-    X, y, weight = as_data(X, y, sample_weight)
-    spec = Spec.build(np.shape(X)[1], intercept, keep, groups, family)
-    return fit_arrays(as_estimator(estimator), spec, X, y, weight, seed=seed)
+    inputs = Inputs.checked(X, y, sample_weight, offset, trials)
+    spec = Spec.build(inputs.X.shape[1], intercept, keep, groups, family).with_max_terms(max_terms)
+    return fit_inputs(as_estimator(estimator), spec, inputs, seed)
 
 
-def fit_arrays(
-    estimator: Estimator,
-    spec: Spec,
-    X: Any,
-    y: Any,
-    weight: Any,
-    names: Sequence[str] | None = None,
-    seed: int = 0,
+def fit_inputs(
+    estimator: Estimator, spec: Spec, inputs: Inputs, seed: int, names: Sequence[str] | None = None
 ) -> Fit:
     """`fit` on checked shapes. Warnings call the columns by `names`."""
+    if inputs.trials is not None and spec.family != "binomial":
+        raise ValueError("trials needs family='binomial'. For exposure, use offset=log(exposure).")
     if not is_traced(seed):
         require_count("seed", seed, 0)
-    result = fit_compiled(estimator, spec, X, y, weight, seed)
+    result = fit_compiled(estimator, spec, inputs, seed)
     if is_traced(result):
         return result
     if status := np.asarray(result.status).item():
-        check_values(X, y, weight)
+        inputs.check_values(spec.family)
         raise FitError(Status(status).message)
     for remark in _remarks(estimator, jax.device_get(result), names):
         warnings.warn(remark, stacklevel=3)

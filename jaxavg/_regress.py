@@ -8,10 +8,11 @@ import numpy as np
 from formulaic.utils.context import capture_context
 from numpy.typing import ArrayLike
 
-from jaxavg._fit import fit_arrays
+from jaxavg._fit import fit_inputs
 from jaxavg.estimators.custom import as_estimator
 from jaxavg.frames.encoding import Encoding
 from jaxavg.frames.table import Table
+from jaxavg.leastsq.inputs import Inputs
 from jaxavg.leastsq.spec import Spec
 from jaxavg.reports.regression import Regression
 
@@ -66,7 +67,7 @@ def regress(
         encoding.term_of, terms.labels, encoding.margins, kept, terms.intercept, family
     )
     resolved = as_estimator(_resolve(estimator, encoding, rows.used))
-    fit = fit_arrays(resolved, spec, rows.X, rows.y, rows.weight, encoding.names, seed)
+    fit = fit_inputs(resolved, spec, Inputs(rows.X, rows.y, rows.weight), seed, encoding.names)
     return Regression(estimator, formula, fit, spec, encoding, rows)
 
 

@@ -26,7 +26,8 @@ class Candidates(InTrace, ABC):
     Attributes:
         models: (m, p) booleans: the columns of each model, kept ones included.
         valid: (m,) the models that may have weight. The others repeat an earlier row, hold an
-            interaction without its margins, have rank n, or fit exactly as a smaller one does.
+            interaction without its margins or too many terms, have rank n, or fit exactly as a
+            smaller one does.
         k: (m,) ranks, intercept included.
         rss: (m,) residual sums of squares.
         n, sigma2: as in `Data`.
@@ -107,7 +108,7 @@ class Candidates(InTrace, ABC):
                 "pass one weight for each."
             )
         fit = replace(self._average(weights), criterion=criterion, weights=weights)
-        fit = complete(self.problem, replace(fit, models=self.models))
+        fit = complete(self.problem, replace(fit, models=self.models, k=self.k))
         fit = replace(fit, aliased=dropped_as_aliased(self.problem, fit.coef, fit.inclusion))
         return fit.or_failure(failure(~jnp.any(self.fittable), Status.NO_CANDIDATE))
 

@@ -12,12 +12,13 @@ from jaxavg.candidates.base import Candidates
 from jaxavg.candidates.likelihood import Likelihood
 from jaxavg.candidates.listed import Listed
 from jaxavg.candidates.models import (
-    LISTED_TERMS,
+    LIKELIHOOD_TERMS,
     Models,
-    bits,
+    all_subsets,
     check_limit,
     columns_of,
     freeze,
+    lists_small_subsets,
     model_matrix,
     respects_margins,
     terms_of,
@@ -25,6 +26,7 @@ from jaxavg.candidates.models import (
 from jaxavg.candidates.nested import Nested
 from jaxavg.candidates.subsets import Subsets
 from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.spec import Spec
 
 
 def candidates_of(problem: Problem, models: Models) -> Candidates:
@@ -36,21 +38,34 @@ def candidates_of(problem: Problem, models: Models) -> Candidates:
 
 @shared  # estimators on the same models fit them once
 def _named(problem: Problem, models: Models) -> Candidates:
-    spec, count = problem.spec, len(problem.spec.terms)
-    if spec.family == "gaussian" and models == "all":
+    spec = problem.spec
+    if models == "all" and spec.family == "gaussian" and not lists_small_subsets(spec):
         return Subsets(problem)
     if models == "nested":
         problem.factor  # noqa: B018  (data that are too wide are refused before the matrix is made)
         kind = Nested if spec.family == "gaussian" else Likelihood
-        return kind(problem, model_matrix(models, spec), jnp.append(True, problem.real_terms))
-    check_limit(models, spec, LISTED_TERMS, f"family={spec.family!r}", "'nested' or Stepwise")
-    matrix = model_matrix(models, spec)
+        admissible = jnp.append(True, problem.real_terms) & _few_enough(
+            np.arange(len(spec.terms) + 1), spec
+        )
+        return kind(problem, model_matrix(models, spec), admissible)
     if models == "all":
-        admissible = respects_margins(lambda terms: bits(np.arange(2**count), terms), spec)
-    else:
-        first = np.unique(np.packbits(matrix, axis=1), axis=0, return_index=True)[1]
-        admissible = np.isin(np.arange(len(matrix)), first)
-    return listed(problem, matrix, admissible)
+        check_limit(
+            models, spec, LIKELIHOOD_TERMS, f"family={spec.family!r}", "'nested' or Stepwise"
+        )
+        terms = all_subsets(spec)
+        return listed(
+            problem, columns_of(terms, spec), respects_margins(lambda which: terms[:, which], spec)
+        )
+    matrix = model_matrix(models, spec)
+    first = np.unique(np.packbits(matrix, axis=1), axis=0, return_index=True)[1]
+    counts = terms_of(spec.restore(matrix), spec).sum(axis=1)
+    return listed(
+        problem, matrix, np.isin(np.arange(len(matrix)), first) & _few_enough(counts, spec)
+    )
+
+
+def _few_enough(counts: np.ndarray, spec: Spec) -> np.ndarray:
+    return counts <= (np.inf if spec.max_terms is None else spec.max_terms)
 
 
 def _computed(problem: Problem, matrix: Array) -> Candidates:

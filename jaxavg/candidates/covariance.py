@@ -26,9 +26,12 @@ def of_full_model(problem: Problem) -> tuple[FullModel, Array]:
         status, index = full.average(jnp.ones(1)).status, full.rows.predictor(full.thetas[0])
         mean = full.family.mean(index)
         variance = jnp.maximum(full.family.variance(mean), eps())
-        working = index + (problem.y - mean) / variance
+        working = index - full.rows.offset + (problem.y - mean) / variance
         gaussian = replace(problem.spec, family="gaussian")
-        problem = replace(problem, spec=gaussian, y=working).reweighted(variance)
+        linearised = replace(
+            problem, spec=gaussian, y=working, weight=None, offset=None, trials=None
+        )
+        problem = linearised.reweighted(full.rows.weight * variance)
     status = jnp.where(problem.rank < problem.n, status, Status.NO_VARIANCE)
     return full_model(problem), status
 

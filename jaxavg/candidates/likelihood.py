@@ -5,13 +5,14 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import block_diag
+from jax.scipy.special import logsumexp
 
 from jaxavg.backend.in_trace import cached_in_trace
-from jaxavg.backend.linalg import invert_psd, restrict
+from jaxavg.backend.linalg import divide, invert_psd, poison, restrict
 from jaxavg.candidates.listed import Listed, ModelFactor
-from jaxavg.leastsq.families import FAMILIES, Family
+from jaxavg.leastsq.families import FAMILIES, Family, log_choose
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.status import Status, failure, first_failure
@@ -34,6 +35,29 @@ def refuse_least_squares(name: str, family: str) -> NoReturn:
     )
 
 
+def observations(problem: Problem, basis: Array) -> Observations:
+    """The rows of a binomial or Poisson problem, with `basis` (rows, d) as their columns."""
+    y, trials = problem.y, problem.trials
+    weight = jnp.ones(len(y)) if problem.weight is None else problem.weight
+    counts = weight > 0  # a row of weight 0 must not overflow, nor look separated
+    offset = 0.0 if problem.offset is None else problem.offset * counts
+    base = (
+        FAMILIES[problem.spec.family].base(y) if trials is None else log_choose(trials, y * trials)
+    )
+    total = weight if trials is None else weight * trials
+    return Observations(basis * counts[:, None], y, total, offset, weight @ base)
+
+
+def dispersion(problem: Problem) -> Array:
+    """The full model's Pearson chi-square over n - k, and NaN where its rank k is n."""
+    full = Likelihood(problem, np.ones((1, problem.spec.p), bool))
+    rows, spare = full.rows, problem.n - problem.rank
+    mean = full.family.mean(rows.predictor(full.thetas[0]))
+    variance = full.family.variance(mean)
+    chi_square = rows.weight @ divide((rows.y - mean) ** 2, variance, variance > 0)
+    return divide(chi_square, spare, spare > 0) * poison(spare > 0)
+
+
 class Likelihood(Listed):
     """Ranks come from the least-squares factor. A separated model gets Firth's fit."""
 
@@ -48,16 +72,24 @@ class Likelihood(Listed):
     @cached_in_trace
     def rows(self) -> Observations:
         problem = self.problem
-        weight = jnp.ones(len(problem.y)) if problem.weight is None else problem.weight
-        constant = jnp.full(len(weight), problem.spec.intercept / self.n**0.5)
-        basis = jnp.column_stack([constant, (problem.X - problem.x_mean) @ problem.factor.inverse])
-        basis *= (weight > 0)[:, None]  # a row of weight 0 must not overflow, nor look separated
-        d = basis.shape[1]
-        if len(self.matrix) < d / 2 or len(basis) * d**2 > _PRODUCTS:
-            return Observations(basis, problem.y, weight)
+        ones = jnp.full(len(problem.y), problem.spec.intercept / self.n**0.5)
+        slopes = (problem.X - problem.x_mean) @ problem.factor.inverse
+        rows = observations(problem, jnp.column_stack([ones, slopes]))
+        d = rows.basis.shape[1]
+        if len(self.matrix) < d / 2 or len(rows.y) * d**2 > _PRODUCTS:
+            return rows
         # Columns are picked by matrix products, which are quicker here than gathers.
-        left, right = (basis @ np.eye(d)[:, i] for i in np.triu_indices(d))
-        return Observations(basis, problem.y, weight, left * right)
+        left, right = (rows.basis @ np.eye(d)[:, i] for i in np.triu_indices(d))
+        return rows._replace(products=left * right)
+
+    def _typical_offset(self) -> Any:
+        """For Poisson, taking this off the log of the mean count fits the intercept alone."""
+        if self.problem.offset is None:
+            return 0.0
+        offset, shares = lax.stop_gradient(
+            (self.rows.offset, self.rows.weight / jnp.sum(self.rows.weight))
+        )
+        return shares @ offset if self.family.bounded else logsumexp(offset, b=shares)
 
     def _model(self, factor: ModelFactor) -> Model:
         intercept = self.problem.spec.intercept
@@ -68,16 +100,22 @@ class Likelihood(Listed):
     def _solved(self) -> tuple[_Solution, Array]:
         """Every model's solution, and which are separated."""
         rows, family, n, intercept = self.rows, self.family, self.n, self.problem.spec.intercept
-        mean = (rows.weight @ rows.y + 0.5) / (n + 1)
+        mean = (rows.weight @ rows.y + 0.5) / (jnp.sum(rows.weight) + 1)
+        level = family.link(mean) - self._typical_offset()
+        plain_rows = self.problem.offset is None and self.problem.trials is None
 
         def solve(factor: ModelFactor, penalised: bool) -> _Solution:
             model = self._model(factor)
-            start = np.eye(len(model.active))[0] * family.link(mean) * intercept * n**0.5
+            start = np.eye(len(model.active))[0] * level * intercept * n**0.5
             if penalised:
                 x, status = firth_fit(family, model, start)
             else:
                 # From a constant, Newton's first step is least squares, which the factor has.
-                step = jnp.pad(factor.factor.z, (1, 0)) * intercept / family.variance(mean)
+                step = (
+                    jnp.pad(factor.factor.z, (1, 0))
+                    * (intercept and plain_rows)
+                    / family.variance(mean)
+                )
                 narrow = 2 * len(model.active) < len(model.span)
                 x, status = maximum_likelihood(
                     family, model.alone() if narrow else model, start, step
@@ -168,7 +206,7 @@ class Likelihood(Listed):
         problem, coef = self.problem, self._coef(weights)
         intercept = weights @ self.thetas[:, 0] / self.n**0.5 - problem.x_mean @ coef
         status = first_failure(
-            failure(~jnp.all(self.family.admits(problem.y)), Status.BAD_RESPONSE),
+            failure(~jnp.all(self.family.admits(problem.y, problem.trials)), Status.BAD_RESPONSE),
             failure(jnp.any(self.separated) & (not self.firth), Status.SEPARATION),
             failure(jnp.any(self.fittable & (self._solved[0].status != 0)), Status.NOT_CONVERGED),
         )

@@ -18,6 +18,7 @@ from jaxavg.leastsq.leverage import leverage, loo_residuals
 from jaxavg.leastsq.problem import Problem, Reduced
 
 _BLOCK = 2**20  # numbers in the working arrays of one block of models
+_MAX_RESIDUALS = 2**29  # four gigabytes
 _SLIGHT = 2**26  # operations that take less time than compiling a way round them
 
 
@@ -134,11 +135,20 @@ class Listed(Candidates):
 
     @cached_in_trace
     def loo(self) -> Array:
-        def column(model: ModelFactor) -> Array:
-            factor = model.factor
-            return loo_residuals(self.problem, model.inverse, factor.active[None], factor.z)[0]
+        if (size := len(self.problem.y) * len(self.matrix)) > _MAX_RESIDUALS:
+            raise ValueError(
+                f"The leave-one-out residuals of these {len(self.matrix):,} models are {size:,} "
+                f"numbers, past the limit of {_MAX_RESIDUALS:,}. Use fewer models, or MMA."
+            )
+        return self.each(self._loo_of, len(self.problem.y)).T
 
-        return self.each(column, len(self.problem.y)).T
+    @property
+    def press(self) -> Array:
+        return self.each(lambda model: jnp.sum(self._loo_of(model) ** 2), len(self.problem.y))
+
+    def _loo_of(self, model: ModelFactor) -> Array:
+        factor = model.factor
+        return loo_residuals(self.problem, model.inverse, factor.active[None], factor.z)[0]
 
     def weighted_leverage(self) -> Array:
         squares = self.problem.residuals**2

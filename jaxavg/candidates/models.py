@@ -1,6 +1,7 @@
 """The `models` argument: which columns each candidate holds."""
 
 from collections.abc import Callable
+from math import comb
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,6 +14,8 @@ from jaxavg.leastsq.spec import Spec
 type Models = Any
 
 LISTED_TERMS = 12  # up to here, a fit over "all" lists every model
+LIKELIHOOD_TERMS = 16  # in a binomial or Poisson "all", which then takes about ten seconds
+_LISTED_MODELS, _LISTED_NUMBERS = 2**18, 2**25  # in a list, which then takes about a gigabyte
 
 
 def freeze(models: Models) -> Models:
@@ -50,7 +53,7 @@ def model_matrix(models: Models, spec: Spec) -> np.ndarray:
     """(m, p) booleans in factor order, with the kept columns in every row."""
     count = len(spec.terms)
     if models == "all":
-        return columns_of(bits(np.arange(2**count), count), spec)
+        return columns_of(all_subsets(spec), spec)
     if models == "nested":
         terms = np.tri(count + 1, count, -1, dtype=bool)
     elif names_terms(models) and any(models):
@@ -61,6 +64,36 @@ def model_matrix(models: Models, spec: Spec) -> np.ndarray:
         _refuse_split_groups(matrix, terms, spec)
     _refuse_broken_margins(terms, spec, models == "nested")
     return columns_of(terms, spec)
+
+
+def all_subsets(spec: Spec) -> np.ndarray:
+    """(m, t) the terms of each model in "all", counting in binary with the first term lowest."""
+    count = len(spec.terms)
+    if spec.max_terms is None or not lists_small_subsets(spec):
+        return bits(np.arange(2**count), count)
+    subsets = np.zeros((1, count), bool)
+    for term in range(count):
+        with_room = subsets[subsets.sum(axis=1) < spec.max_terms]
+        subsets = np.vstack([subsets, with_room | (np.arange(count) == term)])
+    return subsets
+
+
+def count_subsets(spec: Spec) -> int:
+    """How many subsets have at most `max_terms` terms."""
+    count = len(spec.terms)
+    return (
+        2**count
+        if spec.max_terms is None
+        else sum(comb(count, j) for j in range(spec.max_terms + 1))
+    )
+
+
+def lists_small_subsets(spec: Spec) -> bool:
+    """Whether `max_terms` leaves so few subsets that "all" is a list of just those."""
+    most = _LISTED_MODELS if spec.family == "gaussian" else 2**LIKELIHOOD_TERMS
+    return spec.max_terms is not None and count_subsets(spec) <= min(
+        most, _LISTED_NUMBERS // spec.p
+    )
 
 
 def terms_of(matrix: Any, spec: Spec) -> Any:
@@ -99,14 +132,17 @@ def _refuse_broken_margins(terms: np.ndarray, spec: Spec, nested: bool) -> None:
 
 
 def respects_margins(holds: Callable[[np.ndarray], Any], spec: Spec) -> Any:
-    """(...) whether each model holds every term that its terms need.
+    """(...) whether each model holds every term that its terms need, and at most `max_terms`.
 
     `holds` maps (j,) terms to (..., j) flags, which say whether each model holds them.
     """
-    if not spec.margins:
-        return np.True_
-    term, needs, _ = np.array(spec.margins).T
-    return ~(holds(term) & ~holds(needs)).any(axis=-1)
+    allowed = np.True_
+    if spec.max_terms is not None:
+        allowed = holds(np.arange(len(spec.terms))).sum(axis=-1) <= spec.max_terms
+    if spec.margins:
+        term, needs, _ = np.array(spec.margins).T
+        allowed &= ~(holds(term) & ~holds(needs)).any(axis=-1)
+    return allowed
 
 
 def sizes(models: Models, spec: Spec) -> list[int]:
@@ -121,15 +157,22 @@ def sizes(models: Models, spec: Spec) -> list[int]:
 
 def too_many_to_list(models: Models, spec: Spec) -> bool:
     """Whether the candidates are least-squares fits, and so many that a `Fit` shows only some."""
-    return models == "all" and len(spec.terms) > LISTED_TERMS and spec.family == "gaussian"
+    many = len(spec.terms) > LISTED_TERMS and not lists_small_subsets(spec)
+    return models == "all" and many and spec.family == "gaussian"
 
 
 def check_limit(models: Models, spec: Spec, limit: int, method: str, alternative: str) -> None:
     """Refuse "all" over more than `limit` terms."""
-    if models == "all" and len(spec.terms) > limit:
+    if models == "all" and len(spec.terms) > limit and not lists_small_subsets(spec):
+        cap = (
+            "set"
+            if spec.max_terms is None
+            else f"leave fewer than {count_subsets(spec):,} models by"
+        )
         raise ValueError(
             f"models='all' has a limit of {limit} free terms for {method}, but there are "
-            f"{len(spec.terms)}. Move some to `keep`, join them in `groups`, or use {alternative}."
+            f"{len(spec.terms)}. Move some to `keep`, join them in `groups`, {cap} `max_terms`, "
+            f"or use {alternative}."
         )
 
 

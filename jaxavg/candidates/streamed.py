@@ -99,6 +99,7 @@ def smoothed_in_blocks(
         models=spec.restore(columns_of(totals.terms, spec)),
         weights=jnp.exp((totals.best - totals.scores) / 2) / mass,
         inclusion=inclusion,
+        scores=totals.scores,
         aliased=dropped_as_aliased(problem, coef, inclusion),
         status=failure(~(totals.best < np.inf), Status.NO_CANDIDATE),
     )

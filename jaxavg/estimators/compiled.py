@@ -17,20 +17,19 @@ from jaxavg.estimators.custom import Custom
 from jaxavg.estimators.data import Data
 from jaxavg.estimators.padding import Padding
 from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.inputs import Inputs
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.spec import Spec
 
 
-def fit_compiled(
-    estimator: Estimator, spec: Spec, X: Any, y: Any, weight: Any, seed: Any = 0
-) -> Fit:
+def fit_compiled(estimator: Estimator, spec: Spec, inputs: Inputs, seed: Any = 0) -> Fit:
     """The fit, which may have failed. Concrete data are rounded up to a shared shape."""
-    if isinstance(estimator, Custom) and not (weight is None or is_traced(weight)):
-        estimator = replace(estimator, rows=max(1, int(np.count_nonzero(weight))))
+    if isinstance(estimator, Custom) and not (inputs.weight is None or is_traced(inputs.weight)):
+        estimator = replace(estimator, rows=max(1, int(np.count_nonzero(inputs.weight))))
     with one_blas_thread():
-        if (padding := Padding.for_call(estimator, X, y, weight)) is None:
-            return _run(_fit, estimator, spec, X, y, weight, seed)
-        padded = padding.estimator(estimator), padding.spec(spec), *padding.data(X, y, weight)
+        if (padding := Padding.for_call(estimator, spec, len(inputs.y))) is None:
+            return _run(_fit, estimator, spec, inputs, seed)
+        padded = padding.estimator(estimator), padding.spec(spec), padding.inputs(inputs)
         arguments = *padded, seed, padding.columns - padding.p
         fit, is_rare = _run(_fit_if_ordinary, *arguments)
         return padding.removed_from(_run(_fit, *arguments) if np.asarray(is_rare) else fit)
@@ -44,16 +43,19 @@ def _run(function: Callable, *arguments: Any) -> Any:
 def _fit(
     estimator: Estimator,
     spec: Spec,
-    X: Array,
-    y: Array,
-    weight: Array | None,
+    inputs: Inputs,
     seed: Array,
     added_columns: Array | None = None,
     rare_cases: RareCases | None = None,
 ) -> Fit:
-    problem = Problem.from_rows(spec, X, y, weight)
+    offset = inputs.offset
+    comes_off_y = offset is not None and spec.family == "gaussian"
+    if comes_off_y:
+        inputs = inputs._replace(y=inputs.y - offset, offset=None)
+    problem = Problem.from_rows(spec, *inputs)
     problem = replace(problem, added_columns=added_columns, rare_cases=rare_cases)
-    return Data(problem, jax.random.key(seed)).fit(estimator)
+    fit = replace(Data(problem, jax.random.key(seed)).fit(estimator), has_offset=offset is not None)
+    return replace(fit, fitted=fit.fitted + offset) if comes_off_y else fit
 
 
 def _fit_if_ordinary(*arguments: Any) -> tuple[Fit, Array]:

@@ -37,10 +37,10 @@ class Custom:
         problem, gaussian = data.problem, data.family == "gaussian"
         X, y = problem.spec.restore(problem.Xc), problem.yc if gaussian else data.y
         weighted = problem.weight is not None
-        if weighted and not gaussian:
+        if not gaussian and (weighted or problem.offset is not None):
             raise ValueError(
-                f"With family={data.family!r}, a plain function takes no sample_weight. Write a "
-                "class under @jaxavg.estimator, which gets data.weight."
+                f"With family={data.family!r}, a plain function takes no sample_weight, offset or "
+                "trials. Write a class under @jaxavg.estimator, whose data holds them."
             )
         weight = data.weight
         if self.rows is not None:

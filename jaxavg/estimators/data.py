@@ -11,8 +11,8 @@ from jax import Array
 from jaxavg.backend.linalg import barrier, poison
 from jaxavg.candidates.base import Candidates
 from jaxavg.candidates.choose import candidates_of
-from jaxavg.candidates.likelihood import refuse_least_squares
-from jaxavg.candidates.models import LISTED_TERMS, Models, check_limit
+from jaxavg.candidates.likelihood import dispersion, refuse_least_squares
+from jaxavg.candidates.models import LISTED_TERMS, Models, check_limit, terms_of
 from jaxavg.estimators.custom import as_estimator, as_fit
 from jaxavg.leastsq.completion import complete, without_stale_intercept
 from jaxavg.leastsq.families import FAMILIES
@@ -37,10 +37,14 @@ class Data:
         family, intercept: as the call gave them.
         keep: (p,) booleans: the columns that must be in every model, and unpenalised.
         groups: (p,) each column's label, or None. Under `regress` it is the place of its term.
+        max_terms: the most free terms that a model may have, or None.
+        dispersion: the full model's Pearson chi-square over n - k; for least squares, sigma2.
         sigma2: RSS / (n - k) of the model with every column, and NaN where its rank k is n.
         tss, gram, cross: y'Wy, X'WX (p, p) and X'Wy (p,), centred if there is an intercept.
         X, y: (rows, p) and (rows,), not centred and not scaled.
         weight: (rows,) with a mean of 1 over the n rows that count; all 1 if none were given.
+        offset, trials: (rows,) of a binomial or Poisson fit; all 0 and all 1 if none were given.
+            A least-squares offset has already been taken off y.
         key: a random key. Each replication has its own, and `fit` makes one from its `seed`.
         sample: in a simulation, the `Sample`, with the truth. Otherwise None.
 
@@ -83,10 +87,18 @@ class Data:
         return None if labels is None else np.array(labels)
 
     @property
+    def max_terms(self) -> int | None:
+        return self.problem.spec.max_terms
+
+    @property
     def sigma2(self) -> Array:
         if self.family != "gaussian":
             refuse_least_squares("sigma2", self.family)
         return self.problem.sigma2 * poison(self.problem.rank < self.n)
+
+    @property
+    def dispersion(self) -> Array:
+        return self.sigma2 if self.family == "gaussian" else dispersion(self.problem)
 
     @property
     def tss(self) -> Array:
@@ -107,7 +119,15 @@ class Data:
 
     @property
     def y(self) -> Array:
-        return self.problem.y
+        return self.problem.y if self.problem.trials is None else self.problem.y * self.trials
+
+    @property
+    def offset(self) -> Array:
+        return jnp.zeros(len(self.y)) if self.problem.offset is None else self.problem.offset
+
+    @property
+    def trials(self) -> Array:
+        return jnp.ones(len(self.problem.y)) if self.problem.trials is None else self.problem.trials
 
     @property
     def weight(self) -> Array:
@@ -119,7 +139,8 @@ class Data:
         Args:
             models: "nested", "all", or an (m, p) matrix of zeros and ones. The matrix may be
                 computed from the data: a group then enters if any of its columns is flagged.
-            limit: the most free terms for "all". Past 12, only k, rss, n and sigma2 can be read.
+            limit: the most free terms for "all". Past 12, least-squares candidates have only
+                k, rss, n and sigma2. Under `max_terms`, the limit is on the number of models.
         """
         if isinstance(models, str):
             check_limit(models, self.problem.spec, limit, "this estimator", "'nested' or Lasso")
@@ -150,7 +171,15 @@ class Data:
             fit.status,
             failure(~jnp.isfinite(jnp.sum(fit.coef) + level), Status.BAD_RESULT),
             failure((level != 0) & (not self.intercept), Status.BREAKS_INTERCEPT),
+            failure(self._exceeds_max_terms(fit), Status.BREAKS_MAX_TERMS),
         )
+
+    def _exceeds_max_terms(self, fit: Fit) -> Any:
+        if self.max_terms is None:
+            return False
+        models = (fit.coef != 0)[None] if fit.models is None else fit.models
+        over = terms_of(models, self.problem.spec).sum(axis=1) > self.max_terms
+        return jnp.any(over & (True if fit.weights is None else fit.weights != 0))
 
 
 def _spoilt_if_failed(fit: Fit) -> Fit:

@@ -11,7 +11,7 @@ from jax.tree import static
 from jaxavg.backend.arguments import require_nonnegative
 from jaxavg.backend.linalg import cholesky
 from jaxavg.candidates.likelihood import Likelihood
-from jaxavg.candidates.models import Models, freeze
+from jaxavg.candidates.models import LIKELIHOOD_TERMS, Models, freeze
 from jaxavg.estimators.base import continuous, estimator
 from jaxavg.estimators.data import Data
 from jaxavg.estimators.mma import MMA
@@ -57,7 +57,7 @@ class KLMA:
     def estimate(self, data: Data) -> Fit:
         if data.family == "gaussian":
             return MMA(self.models, penalty=self.penalty).estimate(data)
-        candidates = data.candidates(self.models)
+        candidates = data.candidates(self.models, limit=LIKELIHOOD_TERMS)
         assert isinstance(candidates, Likelihood)
         rows, family, thetas = candidates.rows, candidates.family, candidates.thetas
         costs = self.penalty * candidates.k

@@ -35,6 +35,7 @@ class OLS:
             coef,
             criterion=problem.factor.rss / data.n,
             models=every_column,
+            k=problem.rank[None] * 1.0,
             aliased=dropped_as_aliased(problem, coef, jnp.ones(data.p)),
             status=failure(problem.rank >= data.n, Status.NO_CANDIDATE),
         )

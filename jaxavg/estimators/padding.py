@@ -12,13 +12,17 @@ import numpy as np
 from jaxavg.backend.host import rounded_up
 from jaxavg.backend.in_trace import is_tracing
 from jaxavg.backend.programs import holds_users_code
+from jaxavg.candidates.models import count_subsets
 from jaxavg.estimators.base import Estimator
 from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.inputs import Inputs
 from jaxavg.leastsq.spec import Spec
 
 _LEAST_COLUMNS = 16
 # Past these, the padding of one fit can cost more than a tenth of a compile.
 _MOST_COLUMNS, _MOST_NUMBERS = 128, 2**21
+_MOST_FITS = 2**12  # binomial or Poisson models, each of which reads every row many times
+_BY_MODEL = ("models", "weights", "separated", "k", "scores")
 _BY_COLUMN = ("coef", "inclusion", "aliased", "se", "lower", "upper", "models", "separated")
 
 
@@ -32,14 +36,17 @@ class Padding:
     columns: int
 
     @classmethod
-    def for_call(cls, estimator: Estimator, X: Any, y: Any, weight: Any) -> Padding | None:
+    def for_call(cls, estimator: Estimator, spec: Spec, n: int) -> Padding | None:
         """None where the data must stay as they are, or padding would not pay."""
-        n, p = X.shape
+        p = spec.p
         # With hardly more rows than columns, estimators take other routes and have other limits.
         if n <= p + 2 or p == 0 or is_tracing():
             return None
         parts = _parts(estimator)
         if holds_users_code(estimator) or not all(_fits(part, n, p) for part in parts):
+            return None
+        over_all = any(getattr(part, "models", None) == "all" for part in parts)
+        if over_all and spec.family != "gaussian" and count_subsets(spec) > _MOST_FITS:
             return None
         # A matrix of models is tied to p, and each column would double "all".
         ordered = all(getattr(part, "models", "nested") == "nested" for part in parts)
@@ -53,14 +60,14 @@ class Padding:
         added = tuple((j,) for j in range(self.p, self.columns))
         return replace(spec, p=self.columns, terms=spec.terms + added)
 
-    def data(self, X: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        below, beside = (0, self.rows - self.n), (0, self.columns - self.p)
-        weight = np.ones(self.n) if weight is None else weight
-        return (
-            np.pad(np.pad(X, ((0, 0), beside)), (below, (0, 0)), "edge"),
-            np.pad(y, below, "edge"),
-            np.pad(weight, below),
+    def inputs(self, inputs: Inputs) -> Inputs:
+        """The last row is repeated, with weight 0: zeros might not be a possible response."""
+        X = np.pad(inputs.X, ((0, 0), (0, self.columns - self.p)))
+        padded = jax.tree.map(
+            lambda a: np.take(a, np.arange(self.rows), 0, mode="clip"), inputs._replace(X=X)
         )
+        counts = np.arange(self.rows) < self.n
+        return padded._replace(weight=counts * (1.0 if padded.weight is None else padded.weight))
 
     def estimator(self, estimator: Any) -> Any:
         """With the last entry repeated in each field that has one for each row or column."""
@@ -84,10 +91,8 @@ class Padding:
             fit = replace(fit, path=fit.path._replace(coef=fit.path.coef[:, : self.p]))
         if len(fit.weights) > 1:  # each added column has added a nested model
             m = len(fit.weights) - (self.columns - self.p)
-            models, weights, separated = jax.tree.map(
-                lambda a: a[:m], (fit.models, fit.weights, fit.separated)
-            )
-            fit = replace(fit, models=models, weights=weights, separated=separated)
+            cut = {name: a[:m] for name in _BY_MODEL if (a := getattr(fit, name)) is not None}
+            fit = replace(fit, **cut)
         return jax.device_put(fit)
 
 

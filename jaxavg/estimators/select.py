@@ -1,6 +1,6 @@
 """Selection of one candidate model."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,17 @@ from jax.tree import static
 from jaxavg.backend.arguments import require_choice, require_count, require_nonnegative
 from jaxavg.candidates.base import Candidates
 from jaxavg.candidates.branch_and_bound import shortlist
-from jaxavg.candidates.models import Models, freeze, preference, sizes, too_many_to_list
+from jaxavg.candidates.models import (
+    LIKELIHOOD_TERMS,
+    Models,
+    freeze,
+    preference,
+    sizes,
+    too_many_to_list,
+)
 from jaxavg.estimators.base import estimator
 from jaxavg.estimators.data import Data
-from jaxavg.estimators.variance import error_variance
+from jaxavg.estimators.variance import deviance_scale, error_variance
 from jaxavg.leastsq.criteria import INFORMATION, deviance, floored_press, information, tie_tolerance
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.status import Status, failure, unless_nonnegative
@@ -28,11 +35,13 @@ class Select:
         "aic"   deviance + 2 k                        (Akaike 1974)
         "aicc"  AIC + 2 K (K + 1) / (n - K - 1)       (Hurvich and Tsai 1989)
         "bic"   deviance + k ln n                     (Schwarz 1978)
+        "qaic"  deviance / c + 2 (k + 1)              (Lebreton et al. 1992)
         "cp"    RSS + 2 sigma2 k                      (Mallows 1973)
         "cv"    the sum of squared leave-one-out residuals
 
     k is the model's rank. For least squares the deviance is n ln(RSS / n) and K is k + 1.
-    Otherwise the deviance is -2 log-likelihood and K is k.
+    Otherwise the deviance is -2 log-likelihood and K is k. QAIC is for overdispersed counts and
+    proportions: c is the full model's Pearson chi-square over n - k, and at least 1.
 
     Args:
         models: "nested", "all" (best subset, up to 30 terms), or a matrix of zeros and ones.
@@ -68,16 +77,21 @@ class Select:
 
     def estimate(self, data: Data) -> Fit:
         self._check(data)
-        sigma2, status = error_variance(data, self.sigma2) if self._rule == "cp" else (None, 0)
+        scale, status = (
+            error_variance(data, self.sigma2)
+            if self._rule == "cp"
+            else deviance_scale(data, self._rule)
+        )
         if too_many_to_list(self.models, data.problem.spec):
-            candidates = lax.stop_gradient(self)._shortlist(data, lax.stop_gradient(sigma2))
+            candidates = lax.stop_gradient(self)._shortlist(data, lax.stop_gradient(scale))
         else:
-            candidates = data.candidates(self.models)
-        scores = jnp.where(self._eligible(candidates), self._scores(candidates, sigma2), np.inf)
+            candidates = data.candidates(self.models, limit=LIKELIHOOD_TERMS)
+        scores = jnp.where(self._eligible(candidates), self._scores(candidates, scale), np.inf)
         best = jnp.min(scores)
         tied = scores <= best + self._tie(data.n, best)
         place = preference(candidates.models) * 1.0
         fit = candidates.average(place == jnp.min(jnp.where(tied, place, np.inf)), best)
+        fit = replace(fit, scores=scores)
         none = failure(best == np.inf, Status.NO_CANDIDATE)
         return fit.or_failure(unless_nonnegative(self.penalty), status, fit.status, none)
 
@@ -97,15 +111,18 @@ class Select:
             return candidates.valid
         return candidates.fittable & (candidates.models.sum(axis=1) == self.size)
 
-    def _scores(self, candidates: Candidates, sigma2: Any) -> Array:
+    def _scores(self, candidates: Candidates, scale: Any) -> Array:
+        """`scale` is the error variance for "cp", and what divides the deviance otherwise."""
         family = candidates.problem.spec.family
         if self._rule in INFORMATION:
-            return self._information(candidates.n, family, candidates.deviance, candidates.k)
+            return self._information(
+                candidates.n, family, candidates.deviance / scale, candidates.k
+            )
         if self._rule == "cv":
             return floored_press(candidates.press, candidates.rss, candidates.rss_floor)
         if family != "gaussian":
             return candidates.deviance
-        return self._of_rss(candidates.n, sigma2, candidates.rss, candidates.k)
+        return self._of_rss(candidates.n, scale, candidates.rss, candidates.k)
 
     def _information(self, n: Any, family: str, deviance: Array, k: Array) -> Array:
         return information(self.criterion, deviance, k, n, family, self.penalty)

@@ -15,6 +15,7 @@ from jaxavg.candidates.models import columns_of
 from jaxavg.candidates.one_term_moves import one_term_moves
 from jaxavg.estimators.base import estimator
 from jaxavg.estimators.data import Data
+from jaxavg.estimators.variance import deviance_scale
 from jaxavg.leastsq.completion import dropped_as_aliased
 from jaxavg.leastsq.criteria import information, tie_tolerance
 from jaxavg.leastsq.fit import Fit
@@ -31,9 +32,9 @@ class Stepwise:
     before them. Efroymson (1960), "Multiple regression analysis".
 
     Args:
-        criterion: "aic" or "bic" make the moves of R's `step`. "f" drops the least significant
-            term while its p-value is above `p_remove`, and otherwise adds the most significant
-            while its p-value is below `p_enter`.
+        criterion: "aic", "bic" or "qaic" make the moves of R's `step`. "f" drops the least
+            significant term while its p-value is above `p_remove`, and otherwise adds the most
+            significant while its p-value is below `p_enter`.
         direction: "both", "forward" or "backward".
         start: "full" or "empty". Forward selection starts empty. So must any walk when the model
             with every column has rank n.
@@ -55,7 +56,7 @@ class Stepwise:
     size: int | None = None
 
     def __post_init__(self) -> None:
-        require_choice("criterion", self.criterion, ("aic", "bic", "f"))
+        require_choice("criterion", self.criterion, ("aic", "bic", "qaic", "f"))
         require_choice("direction", self.direction, ("both", "forward", "backward"))
         require_choice("start", self.start, ("full", "empty"))
         for name in ("p_enter", "p_remove"):
@@ -82,13 +83,17 @@ class Stepwise:
         spec, n, gaussian = data.problem.spec, data.n, data.family == "gaussian"
         moves, constant = one_term_moves(data.problem, self._width(data)), lax.stop_gradient(self)
         saturated = n if gaussian else np.inf  # the rank at which a model no longer competes
-        real = data.problem.real_terms
+        real, most = data.problem.real_terms, np.inf if data.max_terms is None else data.max_terms
+        scale, status = deviance_scale(data, self.criterion if self.size is None else "size")
 
         def choose(terms: Array) -> Array:
             k, deviance = moves.around(terms)
             drops, adds = _movable(terms, spec)
-            adds &= real & (k[1:] < saturated)
-            move = constant._move(drops, adds, terms, k, deviance, data)
+            adds &= real & (k[1:] < saturated) & (jnp.sum(terms) < most)
+            move = constant._move(drops, adds, terms, k, deviance / lax.stop_gradient(scale), data)
+            if data.max_terms is not None:  # a start that is too large sheds its least useful terms
+                shed = _least(deviance[1:] - 2 * (k[0] - k[1:]), drops, terms, tie_tolerance(n) * n)
+                move = jnp.where((jnp.sum(terms) > most) & ~jnp.any(move), shed, move)
             return move & (k[0] < saturated)
 
         terms, ended = _walk(choose, jnp.asarray(real & self._starts_full))
@@ -97,11 +102,16 @@ class Stepwise:
         if self.size is not None:
             criterion = n * jnp.exp(deviance / n) if gaussian else deviance
         else:
-            criterion = information("bic" if self.criterion == "bic" else "aic", deviance, k, n)
+            criterion = information(
+                "aic" if self.criterion == "f" else self.criterion, deviance / scale, k, n
+            )
         model = spec.restore(columns_of(terms, spec))
         aliased = dropped_as_aliased(data.problem, fit.coef, model)
-        return replace(fit, criterion=criterion, models=model[None], aliased=aliased).or_failure(
+        return replace(
+            fit, criterion=criterion, models=model[None], k=k[None] * 1.0, aliased=aliased
+        ).or_failure(
             failure(~self._in_range(), Status.BAD_PARAMETER),
+            status,
             failure(k >= saturated, Status.SATURATED_START),
             fit.status,
             failure(~ended, Status.NOT_CONVERGED),
@@ -131,7 +141,9 @@ class Stepwise:
         if self.size is not None:
             return self.size
         # Each term that enters adds to the rank.
-        return len(spec.kept) + sum(sorted(map(len, spec.terms))[-len(data.y) :])
+        return len(spec.kept) + sum(
+            sorted(map(len, spec.terms))[-min(len(data.y), data.max_terms or len(data.y)) :]
+        )
 
     def _move(
         self, drops: Array, adds: Array, terms: Array, k: Array, deviance: Array, data: Data
@@ -152,7 +164,8 @@ class Stepwise:
             adds &= (log_p < jnp.log(self.p_enter)) & ~jnp.any(drops)
             scores, allowed = jnp.where(terms, -log_p, log_p), drops | adds
         else:
-            scores = information(self.criterion, deviance[1:] - deviance[0], k[1:] - k[0], n)
+            price = jnp.log(n) if self.criterion == "bic" else 2
+            scores = deviance[1:] - deviance[0] + price * (k[1:] - k[0])
             allowed = (drops | adds) & (scores < -tie)
         redundant = drops & (k[1:] == k[0])  # these go first, as in `step`
         return _least(jnp.where(redundant, -np.inf, scores), allowed | redundant, terms, tie)

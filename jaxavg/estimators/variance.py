@@ -1,7 +1,8 @@
-"""The error variance that Mallows' criterion needs."""
+"""The error variance that Mallows' criterion needs, and the dispersion that QAIC does."""
 
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxavg.estimators.data import Data
@@ -13,3 +14,13 @@ def error_variance(data: Data, sigma2: Any) -> tuple[Array, Array]:
     if sigma2 is None:
         return data.problem.sigma2, failure(data.problem.rank >= data.n, Status.NO_VARIANCE)
     return sigma2, unless_nonnegative(sigma2)
+
+
+def deviance_scale(data: Data, criterion: str) -> tuple[Any, Any]:
+    """What `criterion` divides the deviance by, and a status."""
+    if criterion != "qaic":
+        return 1.0, Status.OK.value
+    if data.family == "gaussian":
+        raise ValueError("criterion='qaic' is for binomial and Poisson fits: use 'aic' or 'aicc'.")
+    dispersion = data.dispersion
+    return jnp.fmax(dispersion, 1), failure(data.problem.rank >= data.n, Status.NO_VARIANCE)

@@ -19,7 +19,8 @@ def complete(problem: Problem, fit: Fit) -> Fit:
     if intercept is None:
         intercept = problem.y_mean - problem.x_mean @ coef
     problem.completed.append((fit.coef, intercept))
-    fitted = FAMILIES[spec.family].mean(problem.X @ coef + intercept)
+    index = problem.X @ coef + intercept
+    fitted = FAMILIES[spec.family].mean(index if problem.offset is None else index + problem.offset)
     r2, explained = _shares_of_variance(problem, fitted)
     models = (fit.coef != 0)[None] if fit.models is None else fit.models
     weights = jnp.ones(1) if fit.weights is None else fit.weights

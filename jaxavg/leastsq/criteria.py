@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxavg.backend.linalg import divide, eps
 
-INFORMATION = ("aic", "aicc", "bic")
+INFORMATION = ("aic", "aicc", "bic", "qaic")
 
 
 def deviance(rss: Array, n: Any) -> Array:
@@ -19,9 +19,11 @@ def deviance(rss: Array, n: Any) -> Array:
 def information(
     criterion: str, deviance: Array, k: Array, n: Any, family: str = "gaussian", penalty: Any = None
 ) -> Array:
-    """AIC, AICc or BIC of a model of rank k. `penalty` replaces the usual price of a parameter."""
+    """The criterion of a model of rank k. `penalty` replaces the usual price of a parameter."""
     if penalty is None:
         penalty = jnp.log(n) if criterion == "bic" else 2
+    if criterion == "qaic":  # the caller has divided the deviance by the dispersion
+        return deviance + penalty * (k + 1)
     if criterion != "aicc":
         return deviance + penalty * k
     estimated = k + (family == "gaussian")  # a Gaussian fit estimates its variance too

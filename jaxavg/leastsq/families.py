@@ -18,8 +18,15 @@ class Family(NamedTuple):
     link: Callable[[Any], Array]
     base: Callable[[Any], Array]
     entropy: Callable[[Any], Array]  # the largest value of mean * t - cumulant(t), negated
-    admits: Callable[[Any], Array]  # whether y is a possible response
     bounded: bool = False  # whether y counts successes out of a number of trials
+
+    def admits(self, y: Array, trials: Array | None) -> Array:
+        """Whether each y is a possible response. With `trials`, it is the share of successes."""
+        if not self.bounded:
+            return y >= 0
+        if trials is None:
+            return (y == 0) | (y == 1)
+        return is_count(trials) & is_count(y * trials) & (y >= 0) & (y <= 1 + 1e-6)
 
     def divergence(self, mean: Array, index: Array) -> Array:
         """The Kullback-Leibler divergence from the law with this mean, at unit dispersion."""
@@ -34,7 +41,6 @@ FAMILIES = {
         link=lambda mean: mean,
         base=lambda y: -(y**2) / 2,
         entropy=lambda mean: -(mean**2) / 2,
-        admits=jnp.isfinite,
     ),
     "binomial": Family(
         cumulant=jax.nn.softplus,
@@ -43,7 +49,6 @@ FAMILIES = {
         link=logit,
         base=jnp.zeros_like,
         entropy=lambda mean: -_x_log_x(mean) - _x_log_x(1 - mean),
-        admits=lambda y: (y == 0) | (y == 1),
         bounded=True,
     ),
     "poisson": Family(
@@ -53,9 +58,17 @@ FAMILIES = {
         link=jnp.log,
         base=lambda y: -gammaln(y + 1),
         entropy=lambda mean: mean - _x_log_x(mean),
-        admits=lambda y: (y >= 0) & (y == jnp.round(y)),
     ),
 }
+
+
+def is_count(x: Any) -> Any:
+    """Whether it is a whole number of 0 or more, to the rounding of a share times its trials."""
+    return (abs(x - x.round()) <= 1e-6 * (1 + abs(x))) & (x > -0.5)
+
+
+def log_choose(trials: Array, successes: Array) -> Array:
+    return gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1)
 
 
 def _x_log_x(x: Array) -> Array:

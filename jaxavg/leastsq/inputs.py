@@ -1,6 +1,6 @@
 """Turn what users pass into float arrays, or say what is wrong with it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxavg.backend.host import LARGE, as_floats
 from jaxavg.backend.pytrees import is_traced
+from jaxavg.leastsq.families import is_count
+from jaxavg.leastsq.status import FitError
 
 
 def as_real(name: str, values: Any) -> Any:
@@ -62,13 +64,73 @@ def check_finite(**arrays: Any) -> None:
             )
 
 
-def check_values(X: Any, y: Any, weight: Any) -> None:
-    """Raise if concrete data cannot be used."""
-    check_finite(X=X, y=y)
-    if weight is None:
-        return
-    check_finite(sample_weight=weight)
-    if np.min(weight) < 0:
-        raise ValueError(f"sample_weight is negative in row {np.argmin(weight)}: use 0 or more.")
-    if np.max(weight) == 0:
-        raise ValueError("sample_weight is zero in every row: give some rows a positive weight.")
+class Inputs(NamedTuple):
+    """The arrays of one call, each with an entry for every row. Any but X and y may be None."""
+
+    X: Any
+    y: Any
+    weight: Any = None
+    offset: Any = None
+    trials: Any = None
+
+    @classmethod
+    def checked(cls, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -> Inputs:
+        X, y, weight = as_data(X, y, sample_weight)
+        offset = None if offset is None else as_vector("offset", offset, len(X))
+        return cls(
+            X, y, weight, offset, None if trials is None else as_vector("trials", trials, len(X))
+        )
+
+    def check_values(self, family: str) -> None:
+        """Raise, naming the argument and the row, if concrete data cannot be used."""
+        X, y, weight, offset, trials = self
+        given = {"sample_weight": weight, "offset": offset, "trials": trials}
+        check_finite(X=X, y=y, **{name: a for name, a in given.items() if a is not None})
+        if weight is not None and np.min(weight) < 0:
+            raise ValueError(
+                f"sample_weight is negative in row {np.argmin(weight)}: use 0 or more."
+            )
+        if weight is not None and np.max(weight) == 0:
+            raise ValueError(
+                "sample_weight is zero in every row: give some rows a positive weight."
+            )
+        check_response(family, y, trials)
+
+
+def check_response(
+    family: str, y: Any, trials: Any, names: tuple[str, str] = ("y", "trials"), labels: Any = None
+) -> None:
+    """Raise unless y suits the family. Messages use these `names`, and `labels` for rows."""
+    y, (response, total) = np.asarray(y), names
+
+    def refuse(wrong: np.ndarray, name: str, values: np.ndarray, rule: str) -> None:
+        for row in np.flatnonzero(wrong)[:1]:
+            place = row if labels is None else labels[row]
+            raise FitError(
+                f"{name} is invalid for family={family!r}: it is {values[row]:g} in row {place}. "
+                + rule
+            )
+
+    if family == "poisson":
+        refuse(
+            y < 0, response, y, "A count or a rate cannot be negative: correct or drop such rows."
+        )
+    if family == "binomial" and trials is None:
+        rule = (
+            "This is not separation: recode it as 0 or 1, or pass counts of successes with trials=."
+        )
+        refuse((y != 0) & (y != 1), response, y, rule)
+    elif family == "binomial":
+        trials = np.asarray(trials)
+        refuse(~is_count(trials), total, trials, "Pass the whole number of trials in each row.")
+        refuse(
+            ~is_count(y), response, y, f"With {total}, it must count successes, and not be a share."
+        )
+        refuse(
+            y > trials + 0.5,
+            response,
+            y,
+            f"That is more successes than {total}: correct such rows.",
+        )
+        if not trials.any():
+            raise FitError(f"{total} is 0 in every row: some rows need a trial.")

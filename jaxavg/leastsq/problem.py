@@ -51,6 +51,8 @@ class Problem(InTrace):
     Attributes:
         n: the number of rows of positive weight.
         weight: (rows,) with a mean of 1 over those, or None for equal weights.
+        offset: (rows,) a known part of a binomial or Poisson model's linear predictor.
+        trials: (rows,) for a binomial y, which is then the share of successes among them.
         added_columns: how many of the last terms are columns of zeros, if the data are padded.
         rare_cases: if set, the program leaves out the branches that few data sets need.
     """
@@ -63,11 +65,24 @@ class Problem(InTrace):
     drawn: Drawn | None = None
     added_columns: Array | None = None
     rare_cases: RareCases | None = None
+    offset: Array | None = None
+    trials: Array | None = None
 
     @classmethod
-    def from_rows(cls, spec: Spec, X: Array, y: Array, weight: Array | None = None) -> Problem:
-        """From rows, with their columns in the user's order."""
-        problem = cls(spec, spec.arrange(X), y, len(y))
+    def from_rows(
+        cls,
+        spec: Spec,
+        X: Array,
+        y: Array,
+        weight: Array | None = None,
+        offset: Array | None = None,
+        trials: Array | None = None,
+    ) -> Problem:
+        """From rows, with their columns in the user's order. With `trials`, y counts successes."""
+        if trials is not None:  # a row without trials does not count
+            y = y / jnp.where(trials > 0, trials, 0.5)
+            weight = (trials > 0) * (1.0 if weight is None else weight)
+        problem = cls(spec, spec.arrange(X), y, len(y), offset=offset, trials=trials)
         return problem if weight is None else problem.reweighted(weight)
 
     @classmethod
@@ -107,8 +122,10 @@ class Problem(InTrace):
 
     def without_gradient(self) -> Problem:
         """The same problem, as a constant."""
-        X, y, weight, drawn = lax.stop_gradient((self.X, self.y, self.weight, self.drawn))
-        constant = replace(self, X=X, y=y, weight=weight, drawn=drawn)
+        arrays = ("X", "y", "weight", "drawn", "offset", "trials")
+        constant = replace(
+            self, **{name: lax.stop_gradient(getattr(self, name)) for name in arrays}
+        )
         vars(constant).update(factor=lax.stop_gradient(self.factor))
         return constant
 
@@ -304,6 +321,8 @@ class Problem(InTrace):
             return jnp.isfinite(self.y_norm)
         largest = jnp.finfo(self.y_norm).max ** 0.5 / 16  # so that a square has a normal reciprocal
         finite = jnp.all(self.x_norm < largest) & (self.y_norm < largest)
+        if self.offset is not None:
+            finite &= jnp.all(jnp.isfinite(self.offset))
         if self.weight is None:
             return finite
         return finite & jnp.all(self.weight >= 0) & (jnp.sum(self.weight) > 0)

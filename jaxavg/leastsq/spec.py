@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxavg.backend.arguments import require_choice
+from jaxavg.backend.arguments import require_choice, require_count
 from jaxavg.leastsq.families import FAMILIES
 
 _SLICES = 16  # runs of columns up to which slicing beats a gather, which copies X several times
@@ -37,6 +37,7 @@ class Spec:
     grouped: bool  # whether the user gave `groups`
     family: str
     margins: tuple[Margin, ...] = ()  # by place in `terms`
+    max_terms: int | None = None  # the most free terms in a model, if that is fewer than all
     # No built-in estimate depends on these two, so they cause no compile.
     term_names: tuple[str, ...] = field(default=(), compare=False)
     labels: tuple | None = field(default=None, compare=False)  # of each column's group
@@ -93,6 +94,12 @@ class Spec:
             margins=tuple(sorted(Margin(place[m.term], place[m.needs], m.binding) for m in free)),
             term_names=tuple(names[term] for term in place),
         )
+
+    def with_max_terms(self, max_terms: int | None) -> Spec:
+        if max_terms is None:
+            return self
+        require_count("max_terms", max_terms, 0)
+        return replace(self, max_terms=int(max_terms)) if max_terms < len(self.terms) else self
 
     @cached_property
     def order(self) -> np.ndarray:

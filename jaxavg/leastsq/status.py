@@ -56,7 +56,7 @@ class Status(IntEnum):
     NO_VARIANCE = (
         4,
         "The model with every column has rank n, so the error variance cannot be estimated. "
-        "Pass sigma2, or use JMA, which needs none.",
+        "Pass sigma2, or use JMA, which needs none. In place of 'qaic', use 'aic'.",
     )
     NOT_CONVERGED = (
         5,
@@ -80,8 +80,8 @@ class Status(IntEnum):
     )
     BAD_RESPONSE = (
         9,
-        "y is invalid for this family: 'binomial' needs 0 or 1, and 'poisson' needs counts of 0 "
-        "or more. This is not separation: recode y.",
+        "y is invalid for this family: 'binomial' needs 0 or 1, or with trials a count of "
+        "successes, and 'poisson' needs 0 or more. This is not separation: recode y.",
     )
     SATURATED_START = (
         10,
@@ -114,6 +114,11 @@ class Status(IntEnum):
         15,
         "Unconditional errors need every model that has weight, and the weights that this fit "
         "lists do not add up to 1. Use kind='full', fewer terms, or a matrix of models.",
+    )
+    BREAKS_MAX_TERMS = (
+        16,
+        "The estimator's model has more free terms than max_terms. Use one that chooses among "
+        "candidates, such as Select('all'), or leave max_terms out.",
     )
 
 

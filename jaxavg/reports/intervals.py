@@ -20,6 +20,7 @@ from jaxavg.estimators.intervals import KINDS, own_uncertainty, uncertainty_of
 from jaxavg.frames.misread import listing
 from jaxavg.frames.rows import CompleteRows
 from jaxavg.leastsq.fit import Fit
+from jaxavg.leastsq.inputs import Inputs
 from jaxavg.leastsq.sandwich import FullModel
 from jaxavg.leastsq.spec import Spec
 from jaxavg.leastsq.status import Status
@@ -167,11 +168,13 @@ def _of_fit(kind: str, fit: Fit, spec: Spec, rows: CompleteRows) -> Uncertainty:
     matrix = np.pad(fit.models[used], ((0, spare), (0, 0)), "edge")
     assess = _Assess(kind, np.pad(fit.weights[used], (0, spare)), matrix)
     single = tuple((j,) for j in spec.order[len(spec.kept) :].tolist())
-    return _unpadded(_assessed(assess, replace(spec, terms=single, margins=()), rows), spec.p)
+    return _unpadded(
+        _assessed(assess, replace(spec, terms=single, margins=(), max_terms=None), rows), spec.p
+    )
 
 
 def _assessed(assess: _Assess, spec: Spec, rows: CompleteRows) -> Any:
-    fit = fit_compiled(assess, spec, rows.X, rows.y, rows.weight)
+    fit = fit_compiled(assess, spec, Inputs(rows.X, rows.y, rows.weight))
     if status := Status(int(np.asarray(fit.status))):
         lead = "the full model cannot be fitted. " * (assess.kind == "full")
         raise _NoInterval(lead + status.message.rstrip("."))

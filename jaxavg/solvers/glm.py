@@ -1,7 +1,7 @@
 """One binomial or Poisson model: its maximum likelihood, or Firth's fit where there is none."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,18 +20,20 @@ class Observations(NamedTuple):
     """The data in an orthonormal basis, where only the likelihood limits the conditioning."""
 
     basis: Array  # (n, d) the constant first
-    y: Array
-    weight: Array
+    y: Array  # with trials, the share of successes
+    weight: Array  # times any trials
+    offset: Any = 0.0
+    constant: Any = 0.0  # the part of the log-likelihood that no coefficient changes
     products: Array | None = None  # (n, pairs) of each row's entries, if models share that table
 
     def predictor(self, theta: Array) -> Array:
         """(n,) the linear predictor. In this order, vmap puts the long axis last."""
-        return theta @ self.basis.T
+        return theta @ self.basis.T + self.offset
 
     def deviance(self, family: Family, theta: Array) -> Array:
         """-2 log-likelihood."""
         index = self.predictor(theta)
-        return 2 * self.weight @ (family.cumulant(index) - self.y * index - family.base(self.y))
+        return 2 * (self.weight @ (family.cumulant(index) - self.y * index) - self.constant)
 
     def information(self, variance: Array) -> Array:
         """(d, d) basis' diag(variance) basis, damped at the level of rounding."""
@@ -52,7 +54,7 @@ class Observations(NamedTuple):
 
     def measure(self, theta: Array, step: Array) -> tuple[Array, Array]:
         """The most that `step` moves a row's predictor: in its units, and as a share of it."""
-        moves = jnp.abs(self.predictor(step))
+        moves = jnp.abs(step @ self.basis.T)
         return jnp.max(moves), jnp.max(moves / (1 + jnp.abs(self.predictor(theta))))
 
 
@@ -70,7 +72,7 @@ class Model(NamedTuple):
 
     def alone(self) -> Model:
         """The same model, with rows of its own."""
-        rows = Observations(self.rows.basis @ self.span, self.rows.y, self.rows.weight)
+        rows = self.rows._replace(basis=self.rows.basis @ self.span, products=None)
         return Model(rows, jnp.eye(len(self.active)), self.active)
 
 
