@@ -1,4 +1,9 @@
-"""The Lasso against scikit-learn, plain loops and its own optimality conditions."""
+"""The Lasso against scikit-learn, plain loops and its own optimality conditions.
+
+Compiling takes nearly all the time, so the tests share a few shapes. Those of up to 16 columns
+are padded to one. MANY is swept in a batch or in cross-validation, LARGE is always swept, and WIDE
+is solved on working sets.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +16,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import ElasticNet, enet_path, lars_path
 
 import jaxavg as ja
-from jaxavg.solvers.swept import probe_of, sweep_to, unswept
+from jaxavg.leastsq.fit import Path
+from jaxavg.leastsq.folds import deal_folds
+from jaxavg.solvers import sweeps
+from jaxavg.solvers.active_set import Task
+from jaxavg.solvers.elastic_net import Loss, Penalty
+from jaxavg.solvers.gram import Gram
+from jaxavg.solvers.tall import solve_tall
 
 pytestmark = pytest.mark.filterwarnings("ignore:Tuning chose")
 BIC = ja.Lasso(tune="bic")
+SMALL, MANY, LARGE, SQUAT, WIDE = (60, 6), (150, 70), (300, 140), (60, 400), (30, 1100)
+
+
+def standardised(X):
+    return (X - X.mean(axis=0)) / X.std(axis=0)
 
 
 def sklearn_fit(X, y, lam, l1_ratio=1.0, weight=None):
@@ -24,12 +40,16 @@ def sklearn_fit(X, y, lam, l1_ratio=1.0, weight=None):
     return model.intercept_, model.coef_ / sd
 
 
-def assert_optimal(path, X, y, weights=1.0):
+def assert_optimal(path, X, y, weights=1.0, l1_ratio=1.0):
     Xc, lam, coef = X - X.mean(axis=0), np.array(path.lam)[:, None], np.array(path.coef)
-    slope = (y - y.mean() - coef @ Xc.T) @ Xc / np.where(Xc.any(0), X.std(0), 1) / len(y)
-    price = lam * weights
-    excess = np.where(coef == 0, abs(slope) - price, abs(slope - price * np.sign(coef)))
-    assert excess.max() <= 1e-10 * y.std()
+    sd = np.where(Xc.any(0), X.std(0), 1)
+    correlations = (y - y.mean() - coef @ Xc.T) @ Xc / sd / len(y)
+    pull, bound = (
+        correlations - lam * weights * (1 - l1_ratio) * coef * sd,
+        lam * weights * l1_ratio,
+    )
+    violation = np.where(coef == 0, abs(pull) - bound, abs(pull - bound * np.sign(coef)))
+    assert violation.max() <= 1e-10 * y.std()
 
 
 def assert_same(actual, expected, atol=1e-9):
@@ -37,12 +57,27 @@ def assert_same(actual, expected, atol=1e-9):
     assert_array_equal(actual == 0, abs(expected) < 1e-13)
 
 
-@pytest.mark.parametrize("shape", ["wage1", (60, 6), (30, 600)], ids=str)
+def hat_traces(path, X, l1_ratio, weights=1.0):
+    """The trace of Z_A (Z_A'Z_A + n lam (1 - l1_ratio) D)^-1 Z_A', plus the intercept."""
+    Z, traces = standardised(X), []
+    for lam, used in zip(np.array(path.lam), np.array(path.coef) != 0, strict=True):
+        A, D = Z[:, used], (weights * np.ones(len(used)))[used]
+        H = A.T @ A + np.diag(len(X) * lam * (1 - l1_ratio) * D)
+        traces.append(1 + np.trace(A @ np.linalg.solve(H, A.T)))
+    return np.array(traces)
+
+
+def every(step, path):
+    return Path(*(np.array(part)[::step] for part in path))
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("shape", ["wage1", SMALL, LARGE, WIDE], ids=str)
 def test_path_matches_sklearn(shape):
     X, y = ref.wage1() if shape == "wage1" else ref.random_data(0, *shape)
-    path, Z = ja.fit(BIC, X, y).path, (X - X.mean(axis=0)) / X.std(axis=0)
+    path, Z = ja.fit(BIC, X, y).path, standardised(X)
     top = abs(y @ Z).max() / len(y)
-    assert_allclose(path.lam, top * np.geomspace(1, 1e-2 if shape == (30, 600) else 1e-4, 100))
+    assert_allclose(path.lam, top * np.geomspace(1, 1e-2 if shape == WIDE else 1e-4, 100))
     knots, _, coef = lars_path(Z, y - y.mean(), method="lasso", alpha_min=0.9 * float(path.lam[-1]))
     expected = np.array([np.interp(path.lam, knots[::-1], row[::-1]) for row in coef]).T
     assert_same(path.coef * X.std(axis=0), expected)
@@ -50,28 +85,57 @@ def test_path_matches_sklearn(shape):
     assert_array_equal(path.df, np.sum(path.coef != 0, axis=1) + 1)
 
 
-@pytest.mark.parametrize(("n", "p", "l1_ratio"), [(60, 6, 0.5), (30, 600, 0.5), (30, 600, 0.002)])
-def test_elastic_net_matches_sklearn(n, p, l1_ratio):
-    X, y = ref.random_data(0, n, p)
-    path = ja.fit(ja.Lasso(tune="bic", l1_ratio=l1_ratio), X, y).path
-    Z, lams = (X - X.mean(axis=0)) / X.std(axis=0), np.array(path.lam[::11])
-    coef = enet_path(Z, y - y.mean(), l1_ratio=l1_ratio, alphas=lams, tol=1e-14, max_iter=10**5)[1]
-    assert_same(path.coef[::11] * X.std(axis=0), coef.T)
+@pytest.mark.parametrize("shape", [SMALL, LARGE, WIDE], ids=str)
+def test_elastic_net_matches_sklearn(shape):
+    X, y = ref.random_data(0, *shape)
+    path = every(11, ja.fit(ja.Lasso(tune="bic", l1_ratio=0.5), X, y).path)
+    options = {"l1_ratio": 0.5, "alphas": path.lam, "tol": 1e-14, "max_iter": 10**5}
+    assert_same(path.coef * X.std(axis=0), enet_path(standardised(X), y - y.mean(), **options)[1].T)
+    assert path.df[0] == 1
+
+
+@pytest.mark.parametrize("shape", [SMALL, LARGE, WIDE], ids=str)
+@pytest.mark.parametrize(("l1_ratio", "y_unit"), [(0, 1), (0, 1e-6), (0.003, 1), (0.6, 1e5)])
+def test_a_ridge_has_its_own_df_and_a_grid_that_spans_them(shape, l1_ratio, y_unit):
+    """On WIDE, most of these supports outgrow the working sets."""
+    X, y = ref.random_data(3, *shape)
+    X[:, 1], y = X[:, 0] + 0.01 * X[:, 1], y * y_unit
+    path = every(33, ja.fit(ja.Lasso(tune="bic", l1_ratio=l1_ratio), X, y).path)
+    assert_optimal(path, X, y, l1_ratio=l1_ratio)
+    assert_allclose(path.df, hat_traces(path, X, l1_ratio), rtol=1e-8)
+    rank = min(shape[0] - 1, shape[1])
+    share = 0.99 if shape != WIDE else 0.96 if l1_ratio < 0.01 else 0.75
+    assert path.df[0] - 1 < 0.01 and path.df[-1] - 1 > share * rank
+
+
+def test_a_ridge_does_not_depend_on_the_units_of_y_and_reaches_least_squares():
+    X, y = ref.random_data(1)
+    y += X @ [500, -300, 200, 100, -100, 400]
+    fits = [ja.fit(ja.Lasso(tune="bic", l1_ratio=0), X, y * unit) for unit in (1, 1e-6)]
+    assert_allclose(fits[0].coef, fits[1].coef * 1e6)
+    assert_allclose(fits[0].coef, ref.lm(X, y)[0][1:], atol=1.0)
+
+
+def test_one_huge_effect_does_not_keep_the_small_ones_out():
+    X, y = ref.random_data(4)
+    y += 1e6 * X[:, 5] + 2 * X[:, 2]
+    for estimator in BIC, ja.Lasso():
+        assert_allclose(ja.fit(estimator, X, y).coef, ref.lm(X, y)[0][1:], atol=0.5)
 
 
 @pytest.mark.parametrize("noise", [1.0, 0.03, 1e-4, 0.0])
 def test_paths_to_a_support_of_most_columns(noise):
-    """Their solves are updated, until a column is too close to a sum of others."""
+    """Their solves are sweeps, until a column is too close to a sum of others."""
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(150, 70))
+    X = rng.normal(size=LARGE)
     X[:, 5], X[:, 9] = 3.0, X[:, :2].mean(axis=1) + noise * X[:, 9]
-    y = X @ rng.normal(size=70) + rng.normal(size=150)
+    y = X @ rng.normal(size=LARGE[1]) + rng.normal(size=LARGE[0])
     path = ja.fit(BIC, X, y).path
-    assert path.df[-1] > 60
+    assert path.df[-1] > 130
     assert_optimal(path, X, y)
 
 
-@pytest.mark.parametrize(("n", "p"), [(300, 90), (60, 400), (60, 600)])
+@pytest.mark.parametrize(("n", "p"), [LARGE, SQUAT, WIDE])
 @given(seed=st.integers(0, 10**6), kind=st.sampled_from(["factor", "walk", "twins", "dummies"]))
 def test_many_correlated_columns_keep_the_path_optimal_and_independent(n, p, seed, kind):
     rng = np.random.default_rng(seed)
@@ -89,65 +153,82 @@ def test_many_correlated_columns_keep_the_path_optimal_and_independent(n, p, see
     assert np.linalg.matrix_rank(chosen - chosen.mean(axis=0)) == chosen.shape[1]
 
 
-@pytest.mark.parametrize("p", [200, 741], ids=["one panel", "two panels"])
-def test_sweeps_stay_exact_over_many_changes_of_correlated_columns(p):
-    rng, lam = np.random.default_rng(0), 0.01
+def test_sweeps_stay_accurate_over_many_changes_of_correlated_columns():
+    rng, p, lam = np.random.default_rng(0), 200, 0.01
     G = np.corrcoef(rng.normal(size=(2 * p, p)).cumsum(axis=1).T)
     c, signs = G @ rng.normal(size=p), np.zeros(p)
-    swept, solve = unswept(jnp.asarray(G), c, probe_of(G), jnp.array(True)), jax.jit(sweep_to)
+    swept, sweep_to = sweeps.unswept(jnp.asarray(G), c, jnp.array(True)), jax.jit(sweeps.sweep_to)
     for _ in range(150):
         signs[rng.choice(p, 8)] = rng.choice([-1, 0, 1], 8)
-        on = signs != 0
-        swept, sides = solve(swept, G, c, lam, on, signs)
-        for found, side in zip(np.array(sides), [c - lam * signs, -signs], strict=True):
-            scale = np.linalg.norm(found * on) + np.linalg.norm(side)
-            assert abs(side - G @ (found * on) - found * ~on).max() < 1e-13 * scale
+        swept = sweep_to(swept, signs != 0, signs)
+        b, correlations, b_rate, correlation_rate = map(np.array, sweeps.line_of(swept, lam))
+        assert_array_equal(b != 0, signs != 0)
+        assert_array_equal(correlations[b != 0], lam * signs[b != 0])
+        assert abs(c - G @ b - correlations).max() < 1e-12 * np.linalg.norm(b)
+        assert abs(G @ b_rate + correlation_rate).max() < 1e-12 * np.linalg.norm(b_rate)
 
 
-def test_a_path_that_sweeps_get_wrong_is_found_by_factors(monkeypatch):
-    def drifting(swept, G, c, lam, support, price):
-        swept, sides = sweep_to(swept, G, c, lam, support, price)
-        return swept, sides * (1 + 1e-6 * (support.sum() > 30))
+def test_a_path_that_sweeps_get_wrong_is_found_by_factoring(monkeypatch):
+    def drifting(swept, lam):
+        line = sweeps.line_of(swept, lam)
+        return line._replace(b=line.b * (1 + 1e-6 * (swept.support.sum() > 30)))
 
-    monkeypatch.setattr("jaxavg.solvers.active_set.sweep_to", drifting)
-    X, y = ref.random_data(0, 149, 71)  # a shape that nothing else compiles
-    path = ja.fit(BIC, X, y).path
-    assert path.df[-1] > 60
-    assert_optimal(path, X, y)
+    monkeypatch.setattr("jaxavg.solvers.active_set.line_of", drifting)
+    X, y = ref.random_data(0, *MANY)
+    (n, p), Z, lams = MANY, standardised(X), np.geomspace(1, 1e-3, 30)
+    loss = Loss(Gram(Z.T @ Z / n), y @ Z / n, y.std())
+    task = Task(loss, Penalty(np.ones(p), np.zeros(p), np.zeros(p, bool)), lams, np.zeros(p))
+    b, done = jax.jit(lambda task: solve_tall(task, "auto"))(task)
+    assert done == 30 and np.count_nonzero(b[-1]) > 60
+    assert_optimal(Path(lams, b, None, None), Z, y)
 
 
 def test_paths_to_a_large_support_under_vmap_and_with_a_ridge():
-    X, y = ref.random_data(0, 150, 70)
-    ratios, Z = np.array([1.0, 0.5]), (X - X.mean(axis=0)) / X.std(axis=0)
+    X, y = ref.random_data(0, *MANY)
+    ratios, Z = np.array([1.0, 0.5]), standardised(X)
     paths = jax.vmap(lambda r: ja.fit(ja.Lasso(tune="bic", l1_ratio=r), X, y).path)(ratios)
-    for r, lams, coef in zip(ratios, np.array(paths.lam), paths.coef, strict=True):
+    for r, lams, coef, df in zip(ratios, np.array(paths.lam), paths.coef, paths.df, strict=True):
         expected = enet_path(Z, y - y.mean(), l1_ratio=r, alphas=lams, tol=1e-14, max_iter=10**5)[1]
         assert_same(coef * X.std(axis=0), expected.T)
+        assert_allclose(df, hat_traces(Path(lams, coef, None, None), X, r))
 
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.4])
-def test_scores_on_twice_as_many_columns_as_rows(l1_ratio):
-    rng, n, p = np.random.default_rng(0), 150, 300
+def test_scores_on_more_columns_than_rows(l1_ratio):
+    rng, (n, p) = np.random.default_rng(0), SQUAT
     X = rng.normal(size=(n, p)) + rng.normal(size=(n, 1))
     y = X[:, :20] @ rng.normal(size=20) + rng.normal(size=n)
-    path = ja.fit(ja.Lasso(tune="gcv", l1_ratio=l1_ratio), X, y).path
-    assert 20 < path.df[-1] < n
+    path = ja.fit(ja.Lasso(tune="bic", l1_ratio=l1_ratio), X, y).path
+    assert 20 < path.df[-1] <= n
     rss = np.sum((y - y.mean() - path.coef @ (X - X.mean(axis=0)).T) ** 2, axis=1)
-    assert_allclose(path.score, rss / (1 - path.df / n) ** 2, rtol=1e-10)
+    expected = np.where(path.df < n, n * np.log(rss / n) + np.log(n) * path.df, np.inf)
+    assert_allclose(path.score, expected, rtol=0, atol=1e-8 * n)
 
 
 def test_ridge():
     X, y = ref.random_data(0)
-    Z = (X - X.mean(axis=0)) / X.std(axis=0)
+    Z = standardised(X)
     expected = np.linalg.solve(Z.T @ Z / 60 + 3 * np.eye(6), y @ Z / 60) / X.std(axis=0)
     assert_allclose(ja.fit(ja.Lasso(3, l1_ratio=0), X, y).coef, expected)
 
 
-def test_one_lam_on_wide_data_and_its_derivative():
+def test_one_lam_on_wide_data_and_its_derivative_with_and_without_a_ridge():
     X, y = ref.random_data(1, 30, 600)
-    coef, change = jax.jvp(lambda y: ja.fit(ja.Lasso(0.01), X, y).coef, (y,), (X[:, 0],))
-    assert_same(coef, sklearn_fit(X, y, 0.01)[1])
-    assert_allclose(change, np.eye(600)[0], atol=1e-10)
+
+    @jax.jit
+    def moved(l1_ratio):
+        estimator = ja.Lasso(0.01, l1_ratio=l1_ratio)
+        return jax.jvp(lambda y: ja.fit(estimator, X, y, keep=[7]).coef, (y,), (X[:, 0],))
+
+    weights = np.arange(600) != 7
+    for l1_ratio in 1.0, 0.0:
+        coef, change = moved(l1_ratio)
+        assert_optimal(Path([0.01], [coef], None, None), X, y, weights, l1_ratio)
+        used = np.asarray(coef != 0)
+        Z, ridge = standardised(X)[:, used], 30 * 0.01 * (1 - l1_ratio) * weights[used]
+        expected = np.linalg.solve(Z.T @ Z + np.diag(ridge), X[:, 0] @ Z) / X.std(axis=0)[used]
+        assert_allclose(change[used], expected, atol=1e-10 if l1_ratio else 1e-7)
+        assert not change[~used].any()
 
 
 def test_unstandardised_without_intercept_on_a_grid_in_any_order():
@@ -174,15 +255,23 @@ def test_information_criteria(tune, price):
     assert fit.criterion == fit.path.score[best]
 
 
+def test_one_lam_has_the_score_that_was_asked_for_or_none():
+    X, y = ref.random_data(0)
+    plain, scored = ja.fit(ja.Lasso(0.1), X, y), ja.fit(ja.Lasso(0.1, tune="bic"), X, y)
+    assert plain.criterion is None and np.isnan(plain.path.score).all()
+    expected = 60 * np.log(np.var(plain.residuals)) + np.log(60) * plain.path.df[0]
+    assert_allclose(scored.criterion, expected)
+
+
+@pytest.mark.optimised
 @pytest.mark.parametrize("custom", [False, True])
 def test_cross_validation_matches_a_loop(custom):
     X, y = ref.random_data(2)
     rng = np.random.default_rng(0)
-    folds = rng.choice([3, 7, 20], 60) if custom else np.arange(60) % 10
-    weight = rng.uniform(0, 3, 60) * (np.arange(60) > 4) if custom else np.ones(60)
+    weight = rng.uniform(0, 3, 60) * (np.arange(60) % 13 > 0)
+    folds = rng.choice([3, 7, 20], 60) if custom else np.asarray(deal_folds(10, 60, weight))
     X[7, 2] = 50  # it would move its own fold's training fit if the scaling leaked
-    estimator = ja.Lasso(folds=folds if custom else 10)
-    fit = ja.fit(estimator, X, y, sample_weight=weight if custom else None)
+    fit = ja.fit(ja.Lasso(folds=folds if custom else 10), X, y, sample_weight=weight)
     for i in (0, 15, 40, 99):
         lam, errors = float(fit.path.lam[i]), np.zeros(60)
         for out in folds == np.unique(folds)[:, None]:
@@ -194,14 +283,46 @@ def test_cross_validation_matches_a_loop(custom):
     assert_same(np.r_[fit.intercept, fit.coef], np.r_[intercept, coef])
 
 
-def test_kept_columns_and_penalty_weights():
+@pytest.mark.parametrize("count", [2, 7, 10])
+def test_default_folds_are_balanced_follow_no_period_and_ignore_later_rows(count):
+    folds = np.asarray(deal_folds(count, 600))
+    sizes = np.cumsum(folds[:, None] == np.arange(count), axis=0)
+    assert np.ptp(sizes, axis=1).max() == 1
+    assert_array_equal(deal_folds(count, 123), folds[:123])
+    for period in range(2, 13):
+        assert all(len(set(folds[start::period])) > count / 2 for start in range(period))
+
+
+def test_rows_of_weight_zero_and_columns_of_zeros_change_nothing():
+    """Not the folds, nor the grid's depth, although the columns then outnumber the used rows."""
+    X, y = ref.random_data(5, 12, 6)
+    rows, padded = (
+        np.sort(np.random.default_rng(0).choice(60, 12, replace=False)),
+        np.ones((60, 15)),
+    )
+    padded[rows], response, weight = np.c_[X, np.zeros((12, 9))], np.ones(60), np.zeros(60)
+    response[rows], weight[rows] = y, 1
+    path, expected = (
+        ja.fit(ja.Lasso(), *data, sample_weight=w).path
+        for *data, w in [(padded, response, weight), (X, y, None)]
+    )
+    assert_allclose(expected.lam[-1], 1e-4 * expected.lam[0])
+    for part, other in zip(path._replace(coef=path.coef[:, :6]), expected, strict=True):
+        assert_allclose(part, other, atol=1e-10)
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.3])
+def test_kept_columns_and_penalty_weights(l1_ratio):
     X, _ = ref.random_data(0)
     y = np.random.default_rng(1).normal(size=60)
-    weights = np.array([2, 0, np.inf, 0.5, np.inf, 1])
-    path = ja.fit(ja.Lasso(tune="bic", penalty_weights=weights), X, y, keep=[4]).path
+    estimator = ja.Lasso(
+        tune="bic", l1_ratio=l1_ratio, penalty_weights=[2, 0, np.inf, 0.5, np.inf, 1]
+    )
+    path, weights = ja.fit(estimator, X, y, keep=[4]).path, np.array([2, 0, 1e9, 0.5, 0, 1])
     assert_allclose(path.coef[0], ref.lm(X, y, [0, 1, 0, 0, 1, 0])[0][1:], rtol=1e-10)
     assert np.count_nonzero(path.coef[1]) > 2 and not path.coef[:, 2].any()
-    assert_optimal(path, X, y, np.array([2, 0, 1e9, 0.5, 0, 1]))
+    assert_optimal(path, X, y, weights, l1_ratio)
+    assert_allclose(path.df, hat_traces(path, X, l1_ratio, weights))
 
 
 def test_aliased_unpenalised_columns_follow_the_rank_rule():
@@ -342,6 +463,7 @@ def test_the_edge_of_the_grid_is_reported():
         ({"lam": -1}, "lam must be"),
         ({"lam": []}, "lam has shape"),
         ({"tune": "cp"}, "tune must be"),
+        ({"solver": "cd"}, "solver must be"),
         ({"folds": 1}, "folds must be"),
         ({"folds": [0] * 60}, "two folds"),
         ({"folds": [0, 1]}, "60 rows"),
@@ -362,7 +484,7 @@ def test_groups_are_refused():
 
 def test_declarations():
     estimators = ja.Lasso(), BIC, ja.Lasso(0.1), ja.Lasso([0.1, 0.2])
-    assert [(e.needs_rows, e.smoothness) for e in estimators] == [(1, 0), (0, 0), (0, 1), (1, 0)]
+    assert [e.smoothness for e in estimators] == [0, 0, 1, 0]
 
 
 def test_float32():

@@ -54,6 +54,7 @@ def assert_stationary(kind, path, X, y):
     assert not path.coef[:, ~used].any()
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     ("estimator", "zeros"),
     [
@@ -201,4 +202,3 @@ def test_refusals_and_declarations():
         ja.fit(SCAD, *ref.random_data(0), groups=[0, 0, 1, 2, 3, 4])
     estimators = ja.LQA(0.1), ja.LQA(), ja.LQA(0.1, kind="mcp"), ja.LQA(0.1, threshold=0.1)
     assert [e.smoothness for e in estimators] == [1, 0, 0, 0]
-    assert not any(e.needs_rows for e in estimators)

@@ -31,13 +31,22 @@ def when[T](needed: Any, compute: Callable[[], T], default: T) -> T:
     return lax.cond(anywhere(jnp.asarray(needed)), some, lambda: default)
 
 
-def looped(f: Callable) -> Callable:
-    """Have vmap loop over `f` on CPU.
+def looped(f: Callable, in_batch: Callable | None = None) -> Callable:
+    """Have vmap loop over `f` on CPU, or over `in_batch`, which must compute the same.
 
-    Every LAPACK call needs this: batched ones wait on the thread pool that runs them, and in
-    jaxlib 0.10 two at once can deadlock.
+    Every LAPACK call needs this: batched ones wait on the thread pool that runs them, where two at
+    once can deadlock.
     """
-    loop = sequential_vmap(f)
+    loop = sequential_vmap(in_batch or f)
+    if in_batch:
+        each, loop = loop, custom_vmap(f)
+
+        @loop.def_vmap
+        def rule(size: int, batched: list, *args: Any) -> tuple[Any, Any]:
+            axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
+            result = jax.vmap(each, axes)(*args)
+            return result, jax.tree.map(lambda _: True, result)
+
     return wraps(f)(lambda *args: (loop if jax.default_backend() == "cpu" else f)(*args))
 
 

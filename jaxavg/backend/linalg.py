@@ -10,7 +10,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxavg.backend.batching import batch_last, looped
 
-_UNROLLED = 8  # up to this order, a batch is quicker by elimination than by a LAPACK call each
+UNROLLED = 8  # up to this order, a batch is quicker by elimination than by a LAPACK call each
 
 
 def eps() -> float:
@@ -93,7 +93,7 @@ def solve_with_pivots(A: Array, b: Array) -> tuple[Array, Array]:
     Returns x and the (m,) pivots of the elimination. In a Gram matrix, a pivot is the sum of
     squares that its column keeps after the earlier ones. Unless all are positive, x is of no use.
     """
-    if 0 < len(A) <= _UNROLLED:
+    if 0 < len(A) <= UNROLLED:
         return batch_last(_by_elimination, _by_cholesky)(A, b)
     return looped(_by_cholesky)(A, b)
 
@@ -134,6 +134,28 @@ def _solve_psd_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 def invert_psd(A: Array) -> Array:
     """The inverse of a positive definite matrix."""
     return solve_psd(A, jnp.eye(len(A)))
+
+
+def inverse_diagonal(A: Array) -> Array:
+    """The diagonal of `invert_psd(A)`, which for a large A takes half the work."""
+    if len(A) <= UNROLLED:
+        return diagonal(invert_psd(A))
+    return jnp.sum(invert_upper(cholesky(A)) ** 2, axis=1)
+
+
+@looped
+def eigenvalues(A: Array) -> Array:
+    """Of a symmetric matrix. Not differentiable."""
+    return jnp.linalg.eigvalsh(A, symmetrize_input=False)
+
+
+def minima(*vectors: Array) -> tuple[Array, ...]:
+    """The least entry of each vector, or whether all its entries are true. Not differentiable.
+
+    This compiles to one kernel. XLA makes three of each long reduction that stands alone.
+    """
+    tops = tuple(np.array(True if v.dtype == bool else np.inf, v.dtype) for v in vectors)
+    return lax.reduce(vectors, tops, lambda a, b: jax.tree.map(jnp.minimum, a, b), [0])
 
 
 def largest(values: Array, count: int) -> Array:

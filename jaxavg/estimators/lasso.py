@@ -1,7 +1,7 @@
 """The Lasso and the elastic net."""
 
 from dataclasses import KW_ONLY, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,27 +12,48 @@ from jaxavg.backend.arguments import require_choice, require_count, require_scal
 from jaxavg.backend.pytrees import is_traced, per_column, per_row
 from jaxavg.estimators.base import estimator
 from jaxavg.estimators.data import Data
-from jaxavg.estimators.penalised import Penalised, Scaled, gcv
-from jaxavg.leastsq.criteria import information
+from jaxavg.estimators.penalised import Penalised, gcv
+from jaxavg.leastsq.criteria import deviance, information
 from jaxavg.leastsq.fit import Fit, Path
+from jaxavg.leastsq.folds import deal_folds
 from jaxavg.leastsq.problem import Problem
-from jaxavg.solvers.optimality import Penalty
+from jaxavg.leastsq.status import Status, failure
+from jaxavg.solvers.iteration import SOLVERS
+from jaxavg.solvers.lasso import degrees_of_freedom, lasso_path
+from jaxavg.solvers.standardised import Standardised
+
+
+class _Folds(NamedTuple):
+    """Cross-validation so far."""
+
+    b: Array  # (g, p) the latest path
+    certified: Array  # (g,) in every fold
+    errors: Array  # (g,) sums of squares on held-out rows
 
 
 @estimator
 class Lasso(Penalised):
-    """Minimise RSS / (2n) + lam * sum(w (l1_ratio |coef| + (1 - l1_ratio) coef^2 / 2)).
+    """The Lasso, the elastic net and ridge regression: the coefficients that minimise
 
-    Tibshirani (1996), "Regression shrinkage and selection via the lasso".
+        RSS / (2n) + lam * sum_j w_j (l1_ratio |b_j| + (1 - l1_ratio) b_j^2 / 2),
+
+    where b_j is coef_j times its column's standard deviation. The intercept and the kept columns
+    are not penalised. `Fit.lam` is the value chosen, `Fit.criterion` its score, and `Fit.path`
+    holds the fit at every value of the grid.
+
+    Tibshirani (1996), "Regression shrinkage and selection via the lasso", JRSS B 58. Zou and
+    Hastie (2005), "Regularization and variable selection via the elastic net", JRSS B 67.
 
     Args:
-        lam: a number, a grid to tune over, or None for 100 values that fall from the smallest
-            lam that zeroes every penalised coefficient.
-        tune: "cv", "gcv", "aic" or "bic". If lam is one number, GCV stands in for "cv".
-        folds: how many folds, taken by row number modulo `folds`; or a fold number per row.
-        standardize: penalise the coefficients of columns scaled by their standard deviation.
+        lam: a number, a grid to tune over, or None for 100 values that fall from an empty model to
+            nearly least squares.
+        tune: the score: "cv", "gcv", "aic" or "bic". One number as lam is not cross-validated, so
+            under "cv" it has no score. A list of one number has.
+        folds: how many folds to deal the rows to, or a fold number for each row.
+        standardize: if False, b is coef itself.
         l1_ratio: 1 for the Lasso, 0 for ridge regression, and between for the elastic net.
         penalty_weights: (p,) w. A column of weight 0 is unpenalised; infinity leaves it out.
+        solver: "jaxopt" runs the iterative solver to convergence. The result is the same.
 
     >>> import jaxavg as ja
     >>> ja.fit(ja.Lasso(0.5), [-1, -1, 1, 1], [0, 2, 4, 6]).coef.round(6).tolist()
@@ -45,6 +66,7 @@ class Lasso(Penalised):
     standardize: bool = True
     l1_ratio: float = 1.0
     penalty_weights: ArrayLike | None = per_column(default=None)
+    solver: str = "auto"
     _labels: tuple[float, ...] = field(
         default=(), init=False, repr=False, metadata={"static": True}
     )
@@ -52,6 +74,7 @@ class Lasso(Penalised):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("tune", self.tune, ("cv", "gcv", "aic", "bic"))
+        require_choice("solver", self.solver, SOLVERS)
         require_scalar("l1_ratio", self.l1_ratio, lambda x: (x >= 0) & (x <= 1), "from 0 to 1")
         weights: Any = self.penalty_weights
         if weights is not None and (
@@ -60,91 +83,88 @@ class Lasso(Penalised):
             raise ValueError(
                 f"penalty_weights must hold a number of 0 or more per column, but is {weights!r}."
             )
-        object.__setattr__(self, "_labels", _fold_labels(self.folds))
-
-    @property
-    def _cross_validates(self) -> bool:
-        return self.tune == "cv" and (self.lam is None or np.ndim(self.lam) > 0)
+        vars(self).update(_labels=_fold_labels(self.folds))
 
     @property
     def smoothness(self) -> int:
         return int(not self.tuned)
 
     def estimate(self, data: Data) -> Fit:
-        problem = data.problem
-        weights = self._weights(problem)
-        scaled = self._scaled(problem, self.standardize, weights < np.inf)
-        some_free = (
-            bool(problem.spec.kept)
-            or self.penalty_weights is not None
-            or (self.standardize and not problem.spec.intercept)
-        )
-        # As in glmnet, ridge regression takes the grid of a nearly pure ridge.
-        l1 = self._penalty(scaled, jnp.maximum(self.l1_ratio, 1e-3)).l1
-        lams = self._grid(scaled, l1, some_free)
-        penalty = self._penalty(scaled, self.l1_ratio)
-        path, certified = scaled.lasso(penalty, lams, self.lam is not None)
-        df = jnp.sum(path != 0, axis=1) + 1.0 * problem.spec.intercept
-
-        slopes = lams[:, None] * penalty.price(path)  # at an optimum
-        n, rss = problem.n, scaled.rss(path, slopes)
-        if self._cross_validates:
-            score, folds_certified = self._cross_validate(problem, lams)
-            certified &= folds_certified
-            slack = jnp.min(score)
-        elif self.tune in ("aic", "bic"):
-            score = information(self.tune, n * jnp.log(rss / n), df, n)
-            score, slack = jnp.where(df < n, score, np.inf), n
+        self._refuse_groups(data)
+        standardised = self._standardise(data.problem)
+        penalty = standardised.penalty(self.l1_ratio)
+        lams = self._grid(standardised, self.l1_ratio)
+        cross_validates = self.tune == "cv" and (self.lam is None or np.ndim(self.lam) > 0)
+        if cross_validates:
+            b, certified, score = self._cross_validate(data, lams)
         else:
-            score = gcv(rss, df, n)
-            slack = jnp.min(score)
-        valid = (self.l1_ratio >= 0) & (self.l1_ratio <= 1) & jnp.all(weights >= 0)
-        return self._choose(
-            problem, Path(lams, path * scaled.shrink, df, score), slack, certified, valid
-        )
+            b, certified = self._path(standardised, lams, many=False)
 
-    def _weights(self, problem: Problem) -> Array:
-        p = problem.spec.p
-        weights = jnp.ones(p) if self.penalty_weights is None else jnp.asarray(self.penalty_weights)
-        if weights.shape != (p,):
+        df = degrees_of_freedom(standardised, penalty, lams, b) + data.intercept
+        rss = standardised.rss(b, lams[:, None] * penalty.gradient(b))
+        if self.tune == "gcv":
+            score = gcv(rss, df, data.n)
+        elif self.tune != "cv":
+            score = information(self.tune, deviance(rss, data.n), df, data.n)
+            score = jnp.where(df < data.n, score, np.inf)
+        elif not cross_validates:
+            score = jnp.full(1, np.nan)
+
+        path = Path(lams, standardised.coef(b), df, score)
+        fit = self._choose(path, certified, data.n if self.tune in ("aic", "bic") else None)
+        if self.tune == "cv" and not cross_validates:
+            fit = replace(fit, criterion=None)
+        valid = jnp.logical_and(self.l1_ratio >= 0, self.l1_ratio <= 1)
+        if self.penalty_weights is not None:
+            valid &= jnp.all(jnp.asarray(self.penalty_weights) >= 0)
+        return fit.or_failure(failure(~valid, Status.BAD_PARAMETER))
+
+    def _standardise(self, problem: Problem) -> Standardised:
+        weights = None if self.penalty_weights is None else jnp.asarray(self.penalty_weights)
+        if weights is not None and weights.shape != (problem.spec.p,):
             raise ValueError(
-                f"penalty_weights has shape {weights.shape}, but X has {p} columns: "
+                f"penalty_weights has shape {weights.shape}, but X has {problem.spec.p} columns: "
                 "pass one weight per column, and none for the intercept."
             )
-        return jnp.where(np.arange(p) < len(problem.spec.kept), 0, problem.spec.arrange(weights))
+        return Standardised.of(problem, self.standardize, weights)
 
-    def _penalty(self, scaled: Scaled, l1_ratio: Any) -> Penalty:
-        weights = jnp.where(scaled.shrink > 0, self._weights(scaled.problem), 1) * scaled.scale
-        l1, l2 = l1_ratio * weights, (1 - l1_ratio) * weights * scaled.scale
-        return Penalty(l1, l2, jnp.zeros(len(weights), bool))
+    def _path(self, standardised: Standardised, lams: Array, many: bool) -> tuple[Array, Array]:
+        penalty = standardised.penalty(self.l1_ratio)
+        return lasso_path(standardised, penalty, lams, self.lam is not None, self.solver, many)
 
-    def _cross_validate(self, problem: Problem, lams: Array) -> tuple[Array, Array]:
-        """(g,) mean squared errors on held-out rows, and whether every fold is certified."""
-        rows = len(problem.y)
-        folds = jnp.asarray(
-            self.folds if np.ndim(self.folds) else np.arange(rows) % len(self._labels)
-        )
-        if folds.shape != (rows,):
-            raise ValueError(f"folds has {len(folds)} numbers, but X has {rows} rows.")
-        if rows < 2:
-            raise ValueError("Cross-validation needs two rows or more. Pass one number as lam.")
-        weight = jnp.ones(rows) if problem.weight is None else problem.weight
+    def _cross_validate(self, data: Data, lams: Array) -> tuple[Array, Array, Array]:
+        """The path on all rows, and for each lam whether all fits are certified, and its score."""
+        problem, folds = data.problem, self._folds(data)
 
-        def hold_out(label: Array) -> tuple[Array, Array]:
-            training = jnp.where(folds == label, 0, weight)
+        def hold_out(before: _Folds, label: Array) -> tuple[_Folds, None]:
             train = problem.reweighted(1.0 * (folds != label))
-            scaled = self._scaled(train, self.standardize, self._weights(train) < np.inf)
-            penalty = self._penalty(scaled, self.l1_ratio)
-            path, certified = scaled.lasso(penalty, lams, self.lam is not None)
+            standardised = self._standardise(train)
+            b, certified = self._path(standardised, lams, many=True)
 
-            def errors(rows: Problem) -> Array:
-                fitted = (path * scaled.shrink) @ (rows.X - train.x_mean).T
+            def squared_errors(rows: Problem) -> Array:
+                fitted = (b * standardised.unit) @ (rows.X - train.x_mean).T
                 return jnp.sum(rows.weigh((rows.y - train.y_mean - fitted).T) ** 2, axis=0)
 
-            return replace(problem, weight=weight - training).sum_over_rows(errors), certified
+            held_out = replace(problem, weight=data.weight * (folds == label))
+            errors = held_out.sum_over_rows(squared_errors)
+            return _Folds(b, before.certified & certified, before.errors + errors), None
 
-        errors, certified = lax.map(hold_out, np.array(self._labels))
-        return jnp.sum(errors, axis=0) / problem.n, jnp.all(certified, axis=0)
+        # The last label is no row's, so one compiled solver also gives the fit on all rows.
+        labels = jnp.array([*self._labels, np.nan])
+        start = _Folds(jnp.zeros((len(lams), data.p)), jnp.ones(len(lams), bool), 0 * lams)
+        b, certified, errors = lax.scan(hold_out, start, labels)[0]
+        return b, certified, errors / data.n
+
+    def _folds(self, data: Data) -> Array:
+        """(rows,) each row's label."""
+        rows = len(data.y)
+        if rows < 2:
+            raise ValueError("Cross-validation needs two rows or more. Pass one number as lam.")
+        if np.ndim(self.folds) == 0:
+            return deal_folds(len(self._labels), rows, data.problem.weight)
+        if np.shape(self.folds) != (rows,):
+            raise ValueError(f"folds has {np.size(self.folds)} numbers, but X has {rows} rows.")
+        return jnp.asarray(self.folds)
 
 
 def _fold_labels(folds: Any) -> tuple[float, ...]:

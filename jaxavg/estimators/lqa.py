@@ -3,38 +3,47 @@
 from dataclasses import KW_ONLY
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxavg.backend.arguments import require_choice, require_scalar
 from jaxavg.backend.linalg import divide
 from jaxavg.estimators.base import estimator
 from jaxavg.estimators.data import Data
-from jaxavg.estimators.penalised import Penalised, Scaled, gcv
+from jaxavg.estimators.penalised import Penalised, gcv
 from jaxavg.leastsq.fit import Fit, Path
-from jaxavg.solvers.lqa import Folded, effective_df, stationary, thresholded
-from jaxavg.solvers.optimality import Penalty
-from jaxavg.solvers.path import Tall
+from jaxavg.leastsq.status import Status, failure
+from jaxavg.solvers.lasso import lasso_path
+from jaxavg.solvers.lqa import FoldedConcave, degrees_of_freedom, stationary, thresholded
+from jaxavg.solvers.standardised import Standardised
 
 _LEAST_A = {"l1": 0, "scad": 2, "mcp": 1}
 
 
 @estimator
 class LQA(Penalised):
-    """Minimise RSS / (2n) + sum(penalty(|coef|)) from least squares, and tune lam by GCV.
+    """The L1, SCAD and MCP penalties by local quadratic approximation. It seeks a minimum of
+
+        RSS / (2n) + sum_j penalty(|b_j|),
+
+    where b_j is coef_j times its column's standard deviation. From least squares it repeats
+    b = (X'X + nD)^-1 X'y, with D = diag(penalty'(|b|) / |b|). The derivative penalty'(t) is lam for
+    "l1", min(lam, (a lam - t)+ / (a - 1)) for "scad", and (lam - t / a)+ for "mcp".
+
+    It is tuned by GCV, with df = trace((X'X + nD)^-1 X'X). `Fit.lam` is the value chosen,
+    `Fit.criterion` its GCV, and `Fit.path` holds the fit at every value of the grid.
 
     Fan and Li (2001), "Variable selection via nonconcave penalized likelihood and its oracle
-    properties".
+    properties", JASA 96. Zhang (2010), "Nearly unbiased variable selection under minimax concave
+    penalty", Annals of Statistics 38.
 
     Args:
         lam: a number, a grid to tune over, or None for the Lasso's default grid.
         kind: the penalty: "l1", "scad" or "mcp".
-        a: SCAD and MCP are flat beyond a * lam.
-        threshold: a coefficient that falls below it in size becomes 0 and stays there. With
-            None, the result is a certified stationary point, and "l1" is the Lasso.
+        a: SCAD and MCP are flat beyond a * lam. It must be above 2 for SCAD, and above 1 for MCP.
+        threshold: a b_j that falls below it in size becomes 0 and stays there. With None, the
+            result is a certified stationary point, and "l1" is the Lasso.
         nonnegative: a penalised coefficient that would be negative is 0.
-        standardize: the penalty and the threshold apply to columns scaled by their standard
-            deviation.
+        standardize: if False, b is coef itself.
 
     >>> import jaxavg as ja
     >>> ja.fit(ja.LQA(0.5, kind="scad"), [-1, -1, 1, 1], [0, 2, 4, 6]).coef.round(6).tolist()
@@ -60,37 +69,33 @@ class LQA(Penalised):
         return int(self.kind == "l1" and self.threshold is None and not self.tuned)
 
     def estimate(self, data: Data) -> Fit:
-        problem = data.problem
-        spec = problem.spec
-        if spec.p > len(problem.y) or spec.p == 0:
+        self._refuse_groups(data)
+        if not 0 < data.p <= len(data.y):
             raise ValueError(
-                f"LQA starts from least squares, so it needs from 1 to {len(problem.y)} columns "
-                f"(the number of rows), but X has {spec.p}. Use Lasso."
+                f"LQA starts from least squares, so it needs from 1 to {len(data.y)} columns "
+                f"(the number of rows), but X has {data.p}. Use Lasso."
             )
-        scaled = self._scaled(problem, self.standardize)
-        assert isinstance(scaled.loss, Tall)
-        some_free = bool(spec.kept) or (self.standardize and not spec.intercept)
-        lams = self._grid(scaled, scaled.scale, some_free)
-        penalty = Folded(lams, self.a, scaled.scale[:, None], self.kind, bool(self.nonnegative))
-        b, certified = self._solve(scaled, penalty)
+        standardised = Standardised.of(data.problem, self.standardize)
+        loss, lams = standardised.loss, self._grid(standardised)
+        scale = standardised.penalty().l1
+        penalty = FoldedConcave(lams, self.a, scale, self.kind, bool(self.nonnegative))
+        b, certified = self._path(standardised, penalty)
 
-        df = effective_df(scaled.loss.G, penalty.ridge(b), b != 0) + spec.intercept
-        score = gcv(scaled.rss(b.T, scaled.loss.slope(b.T)), df, problem.n)
-        valid = (self.a > _LEAST_A[self.kind]) & (self.a < np.inf)
+        df = degrees_of_freedom(loss, penalty, b) + data.intercept
+        score = gcv(standardised.rss(b, loss.correlations(b)), df, data.n)
+        valid = (self.a > _LEAST_A[self.kind]) & jnp.isfinite(self.a)
         if self.threshold is not None:
-            valid &= (self.threshold > 0) & (self.threshold < np.inf)
-        path = Path(lams, b.T * scaled.shrink, df, score)
-        return self._choose(problem, path, jnp.min(score), certified, valid)
+            valid &= (self.threshold > 0) & jnp.isfinite(self.threshold)
+        fit = self._choose(Path(lams, standardised.coef(b), df, score), certified)
+        return fit.or_failure(failure(~valid, Status.BAD_PARAMETER))
 
-    def _solve(self, scaled: Scaled, penalty: Folded) -> tuple[Array, Array]:
-        """b (p, g), and which of its columns are certified."""
-        if self.kind == "l1" and self.threshold is None:  # the iteration's limit
-            l1 = scaled.scale
-            lasso = Penalty(l1, jnp.zeros_like(l1), (l1 > 0) & self.nonnegative)
-            path, certified = scaled.lasso(lasso, penalty.lams, self.lam is not None)
-            return path.T, certified
-        factor = scaled.problem.factor
-        start = divide(factor.coef, scaled.shrink, scaled.shrink > 0)
+    def _path(self, standardised: Standardised, penalty: FoldedConcave) -> tuple[Array, Array]:
+        """b (g, p), and which of its rows are certified."""
+        if self.kind == "l1" and self.threshold is None:  # the iteration's limit is the Lasso
+            lasso = standardised.penalty(nonnegative=penalty.nonnegative)
+            return lasso_path(standardised, lasso, penalty.lam, self.lam is not None)
+        factor, unit = standardised.problem.factor, standardised.unit
+        start = divide(factor.coef, unit, unit > 0)
         if self.threshold is None:
-            return stationary(scaled.loss, penalty, start, factor.active)
-        return thresholded(scaled.loss, penalty, start, jnp.asarray(self.threshold))
+            return stationary(standardised.loss, penalty, start, factor.active)
+        return thresholded(standardised.loss, penalty, start, jnp.asarray(self.threshold))

@@ -1,202 +1,193 @@
-"""Active-set steps down a grid of lam.
+"""The elastic net down a grid of lam, from one support to the next.
 
-jaxopt's coordinate descent proposes which columns enter. Each step solves exactly on the support,
-and repairs it until the optimality conditions hold. The Lasso is linear in lam on one support, so
-that solve also serves each later value of the grid at which the conditions still hold.
+At each lam that needs a new support:
+
+1. jaxopt's coordinate descent iterates towards the minimum.
+2. An exact solve on the support and signs of its coefficients follows.
+3. Active-set steps repair them, if they were wrong.
+4. The certificate decides: every column's optimality condition must hold to rounding.
+
+The first repairs are block steps: every column whose sign changes leaves, and every one that
+violates its condition enters. If those cycle, or pick dependent columns, single steps start again
+from the last solution. They stop at the first change of sign and add one column at a time, so the
+objective always falls (Osborne, Presnell and Turlach 2000).
+
+On one support the Lasso is linear in lam, so a solve also serves the later values of the grid, as
+far as the next knot of the path.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxavg.backend.batching import when
-from jaxavg.backend.linalg import eps
+from jaxavg.backend.linalg import minima
 from jaxavg.leastsq.criteria import tie_tolerance
-from jaxavg.solvers.iteration import load_jaxopt
-from jaxavg.solvers.optimality import Penalty, tolerance
-from jaxavg.solvers.supports import damping, leading, solve_on
-from jaxavg.solvers.swept import Swept, sweep_to
+from jaxavg.solvers.coordinate_descent import coordinate_descent
+from jaxavg.solvers.elastic_net import Line, Loss, Penalty, count_leading
+from jaxavg.solvers.gram import Gram
+from jaxavg.solvers.supports import damping, least_pivot, solve_on_support, step_limit
+from jaxavg.solvers.sweeps import Swept, line_of, sweep_to
 
-_BOLD = 8  # steps at one lam that may change many columns at once, before single ones take over
-_WINDOW = 16  # values of the grid that one solve is tried on, where there are many columns
-_RIVALS = 24  # columns in a sweep of coordinate descent
+_BLOCK_STEPS = 8  # at one lam. Unless they cycle, they nearly always end in two or three
 
 
 class Task(NamedTuple):
-    """Minimise b'Gb / 2 - c'b + penalty at each of the falling `lams`."""
+    """Minimise loss + penalty at each of the falling `lams` (g,)."""
 
-    G: Array  # (p, p) with a unit diagonal
-    c: Array  # (p,)
-    size: Array  # y's root mean square
+    loss: Loss
     penalty: Penalty
-    lams: Array  # (g,)
+    lams: Array
+    start: Array  # (p,) the minimum at some larger lam
+
+
+class Progress(NamedTuple):
+    path: Array  # (g, p)
+    done: Array  # how many of its rows are certified
+
+    @classmethod
+    def none(cls, task: Task) -> Progress:
+        return cls(jnp.zeros((len(task.lams), len(task.start))), jnp.int32(0))
+
+    def last(self, task: Task) -> Array:
+        """The latest certified coefficients."""
+        return jnp.where(self.done > 0, self.path[self.done - 1], task.start)
 
 
 class _State(NamedTuple):
-    done: Array  # values of the grid that are certified
-    tries: Array  # steps spent on the next one
+    progress: Progress
+    steps: Array  # spent on the next lam
     b: Array
-    signs: Array  # 0 off the support
-    slope: Array  # c - Gb, before any column left
-    safe: Array  # the last certified b, whose columns are independent
+    signs: Array  # that the coefficients are to have, and 0 off the support
+    correlations: Array  # at b, before the first step at a lam
     damping: Array
-    path: Array  # with the grid on `_grid_axis`
     swept: Swept | None
 
 
-def walk(task: Task, start: Array, path: Array, done: Array, swept: Swept | None) -> tuple:
-    """Fill `path` (g, p) from row `done` on, starting at b = `start`. Returns it and `done`."""
-    G, c, size, penalty, lams = task
-    finite = jnp.isfinite(size + jnp.sum(c + penalty.l1 + penalty.l2) + jnp.sum(lams))
-    limit = jnp.where(finite, 10 * len(c) + 50, 0)
-    twins, slope = _twins(G, penalty), c - G @ start
-    wanted = penalty.excess(lams[done], start, slope) > tolerance(size, start)
-    signs = jnp.sign(jnp.where((start == 0) & wanted & ~twins, slope, start))
-    ridge, path = jnp.array(damping(len(c))), jnp.moveaxis(path, 0, _grid_axis(G))
-    state = _State(done, jnp.int32(0), start, signs, slope, start, ridge, path, swept)
-    step = partial(_step, task, twins)
-    state = lax.while_loop(lambda s: (s.done < len(lams)) & (s.tries < limit), step, state)
-    return jnp.moveaxis(state.path, _grid_axis(G), 0), state.done
+def descend(task: Task, progress: Progress, solver: str, swept: Swept | None = None) -> Progress:
+    """Fill the rest of the path. With `swept`, solves are updates of it where they can be."""
+    loss, penalty, lams, _ = task
+    b = progress.last(task)
+    ridge = jnp.array(damping(len(b)))
+    state = _State(progress, jnp.int32(0), b, jnp.sign(b), loss.correlations(b), ridge, swept)
+
+    def unfinished(state: _State) -> Array:
+        # Damping that has grown to 1 means that the data are not finite.
+        stuck = (state.steps >= step_limit(len(b))) | (state.damping > 1)
+        return (state.progress.done < len(lams)) & ~stuck
+
+    step = partial(_step, task, _twins(loss, penalty), solver)
+    return lax.while_loop(unfinished, step, state).progress
 
 
-def _grid_axis(G: Array) -> int:
-    """Long rows are quicker, so with few columns the grid goes last."""
-    return int(len(G) <= 2 * _WINDOW)
+def _step(task: Task, twins: Array, solver: str, old: _State) -> _State:
+    """One exact solve, and what follows from it: new rows of the path, or a new support."""
+    loss, penalty, lams, _ = task
+    lam, in_blocks = lams[old.progress.done], old.steps < _BLOCK_STEPS
+    signed = (lam * penalty.l1 > 0) | penalty.positive  # the others may pass through 0
 
+    def descended() -> Array:
+        return coordinate_descent(loss, penalty, lam, old.b, old.correlations, twins, solver)
 
-def _twins(G: Array, penalty: Penalty) -> Array:
-    """(p,) columns that repeat an earlier one at no lower price. They wait for a careful step."""
-    near = 1 - tie_tolerance()
-    same = (jnp.abs(G) >= near) & (penalty.l1[:, None] >= near * penalty.l1)
-    return jnp.any(same & jnp.tri(len(G), k=-1, dtype=bool), axis=1) & (penalty.l2 == 0)
+    b = when(old.steps == 0, descended, old.b)
+    signs = jnp.where((old.steps > 0) & (b == 0), old.signs, jnp.sign(b))
+    line, pivots, swept = _solve(task, lam, b, signs, old)
 
-
-def _propose(G: Array, gradient: Array, signs: Array) -> Array:
-    """(p,) the columns about to enter with these `signs` that others among them make needless.
-
-    With the signs given, the Lasso is a QP on a box. This is a sweep of coordinate descent on it.
-    """
-    at = leading(signs != 0, _RIVALS)
-    box = jnp.where(signs[at] < 0, -np.inf, 0), jnp.where(signs[at] > 0, np.inf, 0)
-    solver, start = load_jaxopt().BoxCDQP(implicit_diff=False, jit=False), jnp.zeros(len(at))
-    objective = G[at[:, None], at], gradient[at]
-    b = solver.update(start, solver.init_state(start), objective, box).params
-    return jnp.zeros(len(G), bool).at[at].set(b == 0) & (signs != 0)
-
-
-def _solve(task: Task, state: _State, signs: Array) -> tuple[Swept | None, tuple[Array, ...]]:
-    """Solve with these `signs`, by sweeps if they can.
-
-    `move` leads to the solution, and `drift` is its change as lam falls. `slope` is c - Gb there,
-    and `turn` is G `drift`. `pivot` is near 0 if the columns are dependent.
-    """
-    (G, c, _, penalty, lams), b, support = task, state.b, signs != 0
-    lam, price = lams[state.done], penalty.l1 * signs + penalty.l2 * b
-
-    def factor() -> tuple[Array, ...]:
-        sides = jnp.stack([c - G @ b - lam * price, price])
-        (move, drift), pivot = solve_on(G, lam * penalty.l2 + state.damping, support, sides)
-        return move, drift, c - G @ (b + move), G @ drift, pivot
-
-    if state.swept is None:
-        return None, factor()
-    swept, (value, rate) = sweep_to(state.swept, G, c, lam, support, price)
-    slope, turn = jnp.where(support, lam * price, value), jnp.where(support, price, rate)
-    found = value * support - b, -rate * support, slope, turn, jnp.ones(())
-    return swept, when(~jnp.isfinite(jnp.sum(value)), factor, found)
-
-
-def _step(task: Task, twins: Array, state: _State) -> _State:
-    """One exact solve.
-
-    A bold step adds every column that should enter and drops every one that changes sign. That is
-    quick, but can cycle or pick dependent columns. Careful steps then start again from the last
-    solution: they stop at the first change of sign and add one column, so the objective falls.
-    """
-    G, _, size, penalty, lams = task
-    lam, bold = lams[state.done], state.tries < _BOLD
-    signed = (lam * penalty.l1 > 0) | penalty.positive
-    b, signs = state.b, state.signs
-
-    entering = signs * (b == 0)
-    rivals = (state.tries == 0) & (jnp.sum(entering != 0) > 1)
-    gradient = lam * penalty.l1 * signs - state.slope
-    needless = when(rivals, lambda: _propose(G, gradient, entering), jnp.zeros(len(b), bool))
-    signs = jnp.where(needless & signed, 0, signs)
-
-    swept, (move, drift, slope, turn, pivot) = _solve(task, state, signs)
-    broken, dependent = ~jnp.isfinite(jnp.sum(move)), bold & ~(pivot > eps() ** 0.5)
-    move = jnp.where(broken, 0, move)
-
+    # Move to the solution. A single step stops at the first change of sign.
+    move, tolerance = line.b - b, loss.tolerance(line.b)
     reach = jnp.where(signed & (move * signs < 0), -b / move, np.inf)
-    length = jnp.where(bold, 1, jnp.minimum(jnp.min(reach), 1))
-    b += length * move
-    slack = tolerance(size, b)
-    negligible = signed & (length == 1) & (b * signs * (1 + lam * penalty.l2) <= slack / 4)
-    leaves = (signs != 0) & ((reach <= length) | negligible)
-    # The slope stays as it was before they left: after, most columns would seem about to enter.
-    b, signs = jnp.where(leaves, 0, b), jnp.where(leaves, 0, signs)
-    settled = ~(jnp.any(leaves) | broken | dependent)
-
-    # Carry the solution down the grid, as far as it is certified.
-    (first, width), axis = _window(len(G), len(lams), state.done), _grid_axis(G)
-    by_lam, by_column = (partial(jnp.expand_dims, axis=a) for a in (1 - axis, axis))
-    near = by_lam(lax.dynamic_slice_in_dim(lams, first, width))
-    ahead, slopes = (
-        by_column(x) + (lam - near) * by_column(dx) for x, dx in [(b, drift), (slope, -turn)]
+    shortest, independent, sound = minima(
+        reach, pivots > least_pivot(), (pivots > 0) & jnp.isfinite(move)
     )
-    excess = Penalty(*map(by_column, penalty)).excess(near, ahead, slopes)
-    rows = first + np.arange(width, dtype=np.int32)
-    pending = rows >= state.done
-    fails = ~(jnp.all(excess <= slack, axis=1 - axis) & settled)
-    done = jnp.min(jnp.where(pending & fails, rows, first + width))
-    earlier = lax.dynamic_slice_in_dim(state.path, first, width, axis)
-    ahead = jnp.where(by_lam(pending), ahead, earlier)
-    advanced = done > state.done
-    safe = jnp.where(advanced, b + (lam - lams[done - 1]) * drift, state.safe)
+    length = jnp.where(in_blocks, 1, jnp.minimum(shortest, 1))
+    margin = line.b * signs - tolerance / 4 / (1 + lam * penalty.l2)  # less is rounding error
+    leaves = signed & (signs != 0) & jnp.where(length == 1, margin <= 0, reach <= length)
 
-    # Choose the next support: at this lam, or else at the first one that failed.
-    target = lams[jnp.minimum(done, len(lams) - 1)]
-    b = jnp.where(advanced, b + (lam - target) * drift, b)
-    slope = jnp.where(advanced, slope - (lam - target) * turn, slope)
-    excess = penalty.excess(target, b, slope)
-    wanted = (signs == 0) & (excess > slack)
-    solved = settled & jnp.all((signs == 0) | (excess <= slack))
-    enters = jnp.where(
-        bold | advanced, wanted & ~twins, solved & _first(wanted, excess, signed, slack)
+    violation = penalty.violation(lam, line.b, line.correlations)
+    wanted = (signs == 0) & (violation > tolerance)
+    urgency = jnp.where(wanted, jnp.where(signed, violation, np.inf), -np.inf)
+    solved, least_urgent, fall = minima(
+        ~leaves & (wanted | (violation <= tolerance)),
+        -urgency,
+        _falls_to_knots(penalty, lam, line, signs, margin, tolerance),
     )
-    crossed = signed & (b * signs < 0)
-    b = jnp.where(crossed, 0, b)
-    signs = jnp.where(enters, jnp.sign(slope), jnp.where(b == 0, signs * ~crossed, jnp.sign(b)))
+    dependent = in_blocks & ~independent
+    certified = solved & sound & ~dependent & (least_urgent == np.inf)
 
-    restart = ~advanced & (dependent | (state.tries == _BOLD - 1))
+    # A certified line fills the path as far as its next knot, and gives the next lam its start.
+    done = jnp.where(certified, count_leading(lam - lams <= fall), old.progress.done)
+    ahead = (np.arange(len(lams)) >= old.progress.done)[:, None]
+    path = jnp.where(ahead, line.lowered((lam - lams)[:, None]).b, old.progress.path)
+    onward = line.lowered(lam - lams[jnp.minimum(done, len(lams) - 1)])
+    progress = Progress(path, done)
+
+    # Otherwise the support changes. In a tie the first column enters, as the rank rule asks.
+    worst = np.arange(len(b)) == jnp.argmax(urgency >= -least_urgent - tolerance)
+    enters = wanted & jnp.where(in_blocks, ~twins, solved & sound & worst)
+    b = jnp.where(certified, onward.b, jnp.where(sound, (b + length * move) * ~leaves, b))
+    signs = jnp.where(enters, jnp.sign(line.correlations), signs * ~(leaves & sound))
+
+    restart = ~certified & (dependent | (old.steps == _BLOCK_STEPS - 1))
     return _State(
-        done,
-        jnp.where(advanced, 0, jnp.where(restart, _BOLD, state.tries + 1)),
-        jnp.where(restart, safe, b),
-        jnp.where(restart, jnp.sign(safe), signs),
-        slope,
-        safe,
+        progress,
+        jnp.where(certified, 0, jnp.where(restart, _BLOCK_STEPS, old.steps + 1)),
+        jnp.where(restart, progress.last(task), b),
+        signs * ~restart,
+        onward.correlations,
         # Rounding can leave the Gram matrix of dependent columns slightly indefinite.
-        jnp.where(broken & ~bold, 16, 1) * state.damping,
-        lax.dynamic_update_slice_in_dim(state.path, ahead, first, axis),
+        jnp.where(sound | in_blocks, 1, 16) * old.damping,
         swept,
     )
 
 
-def _window(p: int, g: int, done: Array) -> tuple[Any, int]:
-    """The start and width of the part of the grid to check. With few columns it is all of it."""
-    if p <= 2 * _WINDOW or g <= _WINDOW:
-        return 0, g
-    return jnp.minimum(done, g - _WINDOW), _WINDOW
+def _solve(
+    task: Task, lam: Array, b: Array, signs: Array, state: _State
+) -> tuple[Line, Array, Swept | None]:
+    """The minimum with these `signs`, and (p,) pivots, which are near 0 for dependent columns."""
+    loss, penalty, support = task.loss, task.penalty, signs != 0
+    gradient = penalty.l1 * signs + penalty.l2 * b
+
+    def by_factoring() -> tuple[Line, Array]:
+        # As a Newton step from b, so that a second one corrects the rounding of the first.
+        sides = jnp.column_stack([loss.correlations(b) - lam * gradient, gradient])
+        x, pivots = solve_on_support(loss.gram, lam * penalty.l2 + state.damping, support, sides)
+        solution, rate = b + x[:, 0], x[:, 1]
+        return Line(solution, loss.correlations(solution), rate, -loss.gram.times(rate)), pivots
+
+    if state.swept is None:
+        return *by_factoring(), None
+    swept = sweep_to(state.swept, support, gradient)
+    found = line_of(swept, lam), jnp.ones(len(b))
+    return *when(swept.stuck | ~swept.enabled, by_factoring, found), swept
 
 
-def _first(wanted: Array, excess: Array, signed: Array, slack: Array) -> Array:
-    """The one column to add: unpenalised ones in order, as the rank rule asks, then the worst."""
-    urgency = jnp.where(wanted, jnp.where(signed, excess, np.inf), -np.inf)
-    columns = np.arange(len(wanted))
-    best = jnp.min(jnp.where(urgency >= jnp.max(urgency) - slack, columns, len(wanted)))
-    return wanted & (columns == best)
+def _falls_to_knots(
+    penalty: Penalty, lam: Array, line: Line, signs: Array, margin: Array, tolerance: Array
+) -> Array:
+    """(p,) how far lam can fall before each coefficient reaches 0, or each other column enters."""
+
+    def until_spent(slack: Array, rate: Array, applies: Array | bool) -> Array:
+        return jnp.where(applies & (rate > 0), jnp.maximum(slack, 0) / rate, np.inf)
+
+    def to_enter(sign: int, applies: Array | bool) -> Array:
+        slack = lam * penalty.l1 + tolerance - sign * line.correlations
+        return until_spent(slack, penalty.l1 + sign * line.correlation_rate, applies)
+
+    to_leave = until_spent(margin, -signs * line.b_rate, (penalty.l1 > 0) | penalty.positive)
+    falls = jnp.where(
+        signs != 0, to_leave, jnp.minimum(to_enter(1, True), to_enter(-1, ~penalty.positive))
+    )
+    return jnp.where(penalty.l2 > 0, 0, falls)  # under a ridge the path is curved
+
+
+def _twins(loss: Loss, penalty: Penalty) -> Array:
+    """(p,) the columns that repeat an earlier one at no lower price. Only single steps add them."""
+    if not isinstance(loss.gram, Gram):
+        return jnp.zeros(len(loss.c), bool)
+    near = 1 - tie_tolerance()
+    same = (jnp.abs(loss.gram.G) >= near) & (penalty.l1[:, None] >= near * penalty.l1)
+    first = jnp.argmax(same | jnp.eye(len(same), dtype=bool), axis=1)
+    return (first < np.arange(len(same))) & (penalty.l2 == 0)

@@ -10,6 +10,8 @@ from jax import Array, lax
 from jaxavg.backend.batching import batch_last
 from jaxavg.backend.linalg import divide, tiny
 
+type _Pair = tuple[Array, Array]
+
 
 @jax.custom_jvp
 def isotonic(totals: Array, weights: Array) -> Array:
@@ -37,9 +39,9 @@ def _spans(tails: Array) -> Array:
 
 
 def _by_pairs(totals: Array, weights: Array) -> Array:
-    """Compare every chord at once, by cross-multiplying. A plain maximum can stall the compiler."""
+    """Compare all chords at once, by cross-multiplying. A plain maximum can stall the compiler."""
 
-    def steeper(a: tuple, b: tuple) -> tuple:
+    def steeper(a: _Pair, b: _Pair) -> _Pair:
         return jax.tree.map(partial(lax.select, a[0] * b[1] > b[0] * a[1]), a, b)
 
     whole = jnp.sum(weights) + tiny()  # so that the products stay in range
@@ -52,7 +54,7 @@ def _by_steps(totals: Array, weights: Array) -> Array:
     """The same for a batch on the last axis, without an m x m array for each member."""
     rise, run = _tails(totals), _tails(weights)
 
-    def reach(steepest: Array, end: tuple) -> tuple[Array, None]:
+    def reach(steepest: Array, end: _Pair) -> tuple[Array, None]:
         return jnp.maximum(steepest, _chord(rise[:-1] - end[0], run[:-1] - end[1])), None
 
     steepest = lax.scan(reach, jnp.full_like(totals + weights, -np.inf), (rise[1:], run[1:]))[0]
@@ -60,7 +62,7 @@ def _by_steps(totals: Array, weights: Array) -> Array:
 
 
 @isotonic.defjvp
-def _isotonic_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+def _isotonic_jvp(primals: _Pair, tangents: _Pair) -> tuple[Array, Array]:
     f = isotonic(*primals)
     block = (f[:, None] == f) * 1.0
     weight = block @ primals[1]

@@ -1,42 +1,120 @@
-"""The Lasso and elastic net along a falling grid, from a Gram matrix."""
+"""Certified, differentiable paths of the Lasso and the elastic net."""
 
+from functools import partial
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxavg.backend.batching import looped
-from jaxavg.solvers.active_set import Task, walk
-from jaxavg.solvers.optimality import certified, tolerance
-from jaxavg.solvers.supports import LARGE
-from jaxavg.solvers.swept import probe_of, unswept
+from jaxavg.backend.linalg import invert_psd
+from jaxavg.solvers.active_set import Progress, Task
+from jaxavg.solvers.elastic_net import Loss, Penalty
+from jaxavg.solvers.gram import Gram
+from jaxavg.solvers.grid import largest_lam
+from jaxavg.solvers.standardised import Standardised
+from jaxavg.solvers.supports import damping, effective_df, solve_on_support
+from jaxavg.solvers.tall import solve_tall
+from jaxavg.solvers.wide import solve_wide
+
+# Up to this many columns, the paths of a batch are quicker side by side than one by one, and all
+# the columns can be tried at once, whatever their rank.
+_FEW = 32
+_LEAD_IN = 32  # values of lam on the way down to the first
+_DEEPEST_LEAD_IN = 1e-4  # by this share of the largest lam, the support is nearly the last one
 
 
-def follow(task: Task, start: Array, ridged: bool = False) -> tuple[Array, Array]:
-    """The coefficients (g, p) from the solution `start` on, and how many rows are certified.
+def lasso_path(
+    standardised: Standardised,
+    penalty: Penalty,
+    lams: Array,
+    given: bool,
+    solver: str = "auto",
+    many: bool = False,
+) -> tuple[Array, Array]:
+    """The minimisers b (g, p) of loss + penalty at falling `lams` (g,), and which are certified.
 
-    Set `ridged` if there is sure to be a ridge: sweeps cannot then help, and are not compiled.
+    Args:
+        given: whether the grid is the user's, which may start anywhere and may hold 0.
+        solver: "jaxopt" runs the first stage to convergence.
+        many: whether the compiled program is to solve many paths, as cross-validation does.
     """
-    path = jnp.zeros((len(task.lams), len(start)))
-    if len(start) <= LARGE:
-        return _by_factors(task, start, path)
-    # A large G stays in cache if a batch takes its paths one after another.
-    return looped(_by_factors if ridged else _by_sweeps)(task, start, path)
+    problem, loss = standardised.problem, standardised.loss
+    rows, p = problem.X.shape
+    if p == 0:
+        return jnp.zeros((len(lams), 0)), jnp.ones(len(lams), bool)
+    task = lax.stop_gradient(Task(loss, penalty, lams, jnp.zeros(p)))
+    if given and p > max(_FEW, rows // 2 if problem.weight is None else 0):
+        task = _with_lead_in(task)
+    path, done = _solve(task, solver, many)
+    path, certified = path[-len(lams) :], done > np.arange(len(path))[-len(lams) :]
+    if given and p <= rows:
+        # Least squares comes from the factor: G has half the digits that the rank rule needs.
+        plain = (lams == 0) & ~jnp.any(penalty.positive) & ~standardised.is_wide
+        b = problem.rarely(jnp.any(plain), standardised.least_squares, jnp.zeros(p))
+        path, certified = jnp.where(plain[:, None], b, path), certified | plain
+    return at_optimum(path, loss, penalty, lams), certified
 
 
-def _by_factors(task: Task, start: Array, path: Array) -> tuple[Array, Array]:
-    return walk(task, start, path, jnp.int32(0), None)
+def _with_lead_in(task: Task) -> Task:
+    """Come down to the first lam from above, or more columns than the rank might enter at once."""
+    loss, penalty, lams, _ = task
+    top = jnp.maximum(largest_lam(loss, penalty.l1, loss.c)[0], lams[0])
+    lead_in = top * jnp.maximum(lams[0] / top, _DEEPEST_LEAD_IN) ** (np.arange(_LEAD_IN) / _LEAD_IN)
+    return task._replace(lams=jnp.append(lead_in, lams))
 
 
-def _by_sweeps(task: Task, start: Array, path: Array) -> tuple[Array, Array]:
-    """Sweep, check the whole path in one product, and factor from the first row that fails."""
-    G, c, size, penalty, lams = task
+def _solve(task: Task, solver: str, many: bool) -> Progress:
+    if not isinstance(task.loss.gram, Gram):
+        return looped(partial(solve_wide, solver=solver))(task)
+    if len(task.start) <= _FEW:
+        return solve_tall(task, solver)
+    solve = partial(solve_tall, solver=solver)
+    return looped(partial(solve, many=many), in_batch=solve)(task)
 
-    def attempt(old: tuple) -> tuple:
-        path, done, sweeps, _ = old
-        b = jnp.where(done > 0, path[done - 1], start)
-        path, done = walk(task, b, path, done, unswept(G, c, probe_of(G), sweeps))
-        slopes, slack = c - path @ G, tolerance(size, path)
-        held = jnp.minimum(done, certified(penalty, lams, path, slopes, slack))
-        return path, jnp.where(sweeps, held, done), False, sweeps & (held < len(lams))
 
-    first = path, jnp.int32(0), jnp.all(penalty.l2 == 0), True
-    return lax.while_loop(lambda state: state[-1], attempt, first)[:2]
+@jax.custom_jvp
+def at_optimum(path: Array, loss: Loss, penalty: Penalty, lams: Array) -> Array:
+    """`path`, with the derivative that keeps the optimality conditions on each support."""
+    return path
+
+
+type _Arguments = tuple[Array, Loss, Penalty, Array]
+
+
+@at_optimum.defjvp
+def _at_optimum_jvp(primals: _Arguments, tangents: _Arguments) -> tuple[Array, Array]:
+    path, (loss, penalty, lams) = at_optimum(*primals), primals[1:]
+
+    def conditions(loss: Loss, penalty: Penalty, lams: Array) -> Array:
+        return loss.correlations(path) - lams[:, None] * penalty.gradient(path)
+
+    def by_inverse(H: Array, side: Array) -> tuple[Array, Array]:
+        return invert_psd(H) @ side, jnp.ones(len(H))
+
+    @jax.checkpoint
+    def change(row: tuple[Array, Array, Array]) -> Array:
+        support, lam, push = row
+        ridge = lam * penalty.l2 + damping(len(support))
+        return solve_on_support(loss.gram, ridge, support, push[:, None], by_inverse)[0][:, 0]
+
+    push = jax.jvp(conditions, primals[1:], tangents[1:])[1]
+    return path, lax.map(change, (path != 0, lams, push))
+
+
+def degrees_of_freedom(
+    standardised: Standardised, penalty: Penalty, lams: Array, path: Array
+) -> Array:
+    """(g,) the trace of the hat matrix on each support (Zou and Hastie 2005).
+
+    Without a ridge, that is the number of non-zero coefficients.
+    """
+
+    @jax.checkpoint
+    def trace(row: tuple[Array, Array]) -> Array:
+        return effective_df(standardised.loss.gram, row[0] * penalty.l2, row[1])
+
+    count = jnp.sum(path != 0, axis=1, dtype=float)
+    rarely = standardised.problem.rarely
+    return rarely(penalty.has_ridge, lambda: lax.map(trace, (lams, path != 0)), count)

@@ -1,11 +1,8 @@
-"""Local quadratic approximation, and certified stationary points under SCAD and MCP.
+"""Local quadratic approximation (LQA), and certified stationary points under SCAD and MCP."""
 
-The grid is the last axis of every array, so that one elementwise program serves all of it.
-"""
-
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,210 +10,252 @@ import numpy as np
 from jax import Array, lax
 from jax.tree import static
 
-from jaxavg.backend.batching import looped
-from jaxavg.backend.linalg import divide, eps
-from jaxavg.solvers.optimality import tolerance
-from jaxavg.solvers.path import Tall
-from jaxavg.solvers.supports import damping, solve_each
+from jaxavg.backend.batching import anywhere, looped, when
+from jaxavg.backend.linalg import UNROLLED, divide, eps, restrict, solve_psd
+from jaxavg.solvers.elastic_net import Loss
+from jaxavg.solvers.supports import damping, effective_df
 
 _LIMIT = 2000  # steps of either iteration
-_LEAD = 6  # LQA steps that choose the basin, before exact steps finish
+_LEADING = 6  # LQA steps that choose the basin, before exact steps finish
+_SQUARED_STEP = 1e-6  # thresholded LQA stops below this, if the coefficients' size is about 1
+# As a share of that size, squared, the bound is at most the first of these and at least the second.
+# Otherwise it would be too loose for tiny coefficients, and out of reach for huge ones.
+_LOOSEST, _TIGHTEST = 1e-5, 1e-10
+_MAGNIFIED = 100  # a step counts as at most this many times its part that is not rounding error
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Folded:
-    """A penalty on t = scale * |b|. Its slope is lam, then falls in a line to 0 at t = a lam."""
+class FoldedConcave:
+    """A penalty on t = scale |b|. Its derivative is lam, then falls in a line to 0 at t = a lam."""
 
-    lams: Array  # (g,)
-    a: Any
-    scale: Array  # (p, 1), and 0 for a column without a penalty
+    lam: Array  # one value, or a grid for `for_each_lam`
+    a: Array | float
+    scale: Array  # (p,) and 0 for a column without a penalty
     kind: str = static()
     nonnegative: bool = static()
 
+    def for_each_lam[T](self, f: Callable[..., T], *arrays: Array) -> T:
+        """Stack f(the penalty at one lam, that row of each of `arrays`) over a grid of lam."""
+
+        def one(row: tuple[Array, ...]) -> T:
+            return f(replace(self, lam=row[0]), *row[1:])
+
+        rows = self.lam, *arrays
+        return jax.vmap(one)(rows) if len(self.scale) <= UNROLLED else lax.map(one, rows)
+
     @property
     def knots(self) -> tuple[Array, Array]:
-        """The t at which the slope starts to fall, and the t at which it reaches 0."""
-        return self.lams * (self.kind == "scad"), self.a * self.lams
+        """The t at which the derivative starts to fall, and the t at which it reaches 0."""
+        return self.lam * (self.kind == "scad"), self.a * self.lam
 
     @property
-    def rate(self) -> Any:
+    def concavity(self) -> Array | float:
+        """How fast it falls between them."""
         return 1 / (self.a - (self.kind == "scad"))
 
-    def slope(self, b: Array) -> Array:
-        """The derivative in |b|."""
+    def derivative(self, b: Array) -> Array:
+        """(p,) in |b|."""
         if self.kind == "l1":
-            return self.scale * self.lams
-        falling = (self.knots[1] - self.scale * jnp.abs(b)) * self.rate
-        return self.scale * jnp.where(falling > self.lams, self.lams, jnp.maximum(falling, 0))
+            return self.scale * self.lam
+        falling = (self.knots[1] - self.scale * jnp.abs(b)) * self.concavity
+        return self.scale * jnp.where(falling > self.lam, self.lam, jnp.maximum(falling, 0))
 
     def curvature(self, b: Array) -> Array:
+        """(p,) the second derivative."""
         t, (low, high) = self.scale * jnp.abs(b), self.knots
-        return jnp.where((low < t) & (t < high), -self.rate * self.scale**2, 0)
+        return jnp.where((low < t) & (t < high), -self.concavity * self.scale**2, 0)
 
     def ridge(self, b: Array) -> Array:
-        """The curvature of the quadratic that touches the penalty at b."""
-        return divide(self.slope(b), jnp.abs(b), b != 0)
+        """(p,) the curvature of the quadratic that touches the penalty at b."""
+        return divide(self.derivative(b), jnp.abs(b), b != 0)
 
-    def barred(self, b: Array) -> Array:
+    def forbids(self, b: Array) -> Array:
         return (b < 0) & (self.scale > 0) & self.nonnegative
 
+    def prune(self, b: Array, least: Array | float) -> Array:
+        """b, with 0 for each penalised coefficient that is forbidden or has t below `least`."""
+        small = (self.scale > 0) & (self.scale * jnp.abs(b) < least)
+        return jnp.where(small | self.forbids(b), 0, b)
 
-def _slope(loss: Tall, b: Array) -> Array:
-    return loss.c[:, None] - loss.G @ b
+
+type _Arguments = tuple[Loss, FoldedConcave, Array, Array]
 
 
-def _solve(loss: Tall, ridge: Array, b: Array, side: Array) -> Array:
-    return solve_each(loss.G, ridge, b != 0, side[:, None])[:, 0]
+def _solve(loss: Loss, ridge: Array, b: Array, side: Array) -> Array:
+    """(G + diag(ridge))^-1 side on the support of b. If that is indefinite, G stands in."""
+
+    def attempt(ridge: Array) -> Array:
+        return solve_psd(restrict(loss.gram.block(slice(None)), b != 0, ridge), side)
+
+    x = attempt(ridge)
+    return when(
+        jnp.isnan(x.ravel()[0]), lambda: attempt(jnp.maximum(ridge, 16 * damping(len(b)))), x
+    )
 
 
 def _lqa_step(
-    loss: Tall, penalty: Folded, start: Array, b: Array, least: Array
+    loss: Loss, penalty: FoldedConcave, start: Array, b: Array, least: Array
 ) -> tuple[Array, Array]:
-    """b = (G + D)^-1 c, and the pull on the old b.
+    """The ridge regression whose penalty touches this one at b, and the descent direction at b.
 
     As a correction to b, its errors do not add up. Measured from the least-squares `start`, where
-    c - Gb is 0, it keeps that fit's digits.
+    the correlations are 0, it keeps that fit's digits.
     """
     ridge = penalty.ridge(b)
-    pull = loss.G @ (start[:, None] - b) - ridge * b
-    return _prune(penalty, b + _solve(loss, ridge, b, pull), least), pull
+    descent = loss.gram.times(start - b) - ridge * b
+    return penalty.prune(b + _solve(loss, ridge, b, descent * (b != 0)), least), descent
 
 
-def _prune(penalty: Folded, b: Array, least: Array) -> Array:
-    small = (penalty.scale > 0) & (penalty.scale * jnp.abs(b) < least)
-    return jnp.where(small | penalty.barred(b), 0, b)
-
-
-def effective_df(G: Array, ridge: Array, support: Array) -> Array:
-    """(g,) the trace of (G + diag(ridge))^-1 G on each support."""
-    sides = jnp.broadcast_to(G[..., None], (len(G), *support.shape))
-    return jnp.trace(solve_each(G, ridge, support, sides))
+class _Iterate(NamedTuple):
+    b: Array
+    converged: Array
+    steps: Array
 
 
 def _thresholded(
-    loss: Tall, penalty: Folded, start: Array, threshold: Array, reversible: bool
+    loss: Loss, penalty: FoldedConcave, start: Array, threshold: Array, reversible: bool
 ) -> tuple[Array, Array]:
     def squares(b: Array) -> Array:
-        return jnp.sum((penalty.scale * b) ** 2, axis=0)
+        return jnp.sum((penalty.scale * b) ** 2)
 
-    def step(state: tuple) -> tuple:
-        b, moving, count = state
-        new, pull = _lqa_step(loss, penalty, start, b, threshold)
-        new = jnp.where(moving, new, b)
-        # The bound of 1e-6 is too loose for tiny coefficients, and out of reach for huge ones.
-        share = jnp.where(count < _LIMIT // 4, max(1e-10, 100 * eps() ** 2), 1e-5)
-        size = jnp.minimum(squares(new), squares(loss.size))  # collinearity inflates b, but not y
-        enough = jnp.maximum(jnp.minimum(1e-6, 1e-5 * squares(start[:, None])), share * size)
+    def step(old: _Iterate) -> _Iterate:
+        b, descent = _lqa_step(loss, penalty, start, old.b, threshold)
+        b = jnp.where(old.converged, old.b, b)
+        # A loop that has run for long settles for the loosest bound.
+        share = jnp.where(old.steps < _LIMIT // 4, max(_TIGHTEST, 100 * eps() ** 2), _LOOSEST)
+        size = jnp.minimum(squares(b), squares(loss.rms))  # collinearity inflates b, but not y
+        enough = jnp.maximum(jnp.minimum(_SQUARED_STEP, _LOOSEST * squares(start)), share * size)
         # Near-twin columns magnify the others' steps, and rounding alone keeps them moving.
-        noise = 16 * eps() * jnp.sum(jnp.abs(start[:, None]) + jnp.abs(b), axis=0)
-        driven = (new - b) * ((jnp.abs(pull) > noise) | (new == 0))
-        return new, jnp.minimum(squares(new - b), 1e4 * squares(driven)) > enough, count + 1
+        noise = 16 * eps() * jnp.sum(jnp.abs(start) + jnp.abs(old.b))
+        driven = (b - old.b) * ((jnp.abs(descent) > noise) | (b == 0))
+        moving = jnp.minimum(squares(b - old.b), squares(_MAGNIFIED * driven)) > enough
+        return _Iterate(b, ~moving, old.steps + 1)
 
-    def unfinished(state: tuple) -> Array:
-        return jnp.any(state[1]) & (state[2] < _LIMIT)
+    def unfinished(state: _Iterate) -> Array:
+        return anywhere(~state.converged) & (state.steps < _LIMIT)
 
-    b = _prune(penalty, start[:, None] + jnp.zeros_like(penalty.lams), jnp.zeros(()))
-    state = b, jnp.ones(len(penalty.lams), bool), 0
+    state = _Iterate(penalty.prune(start, 0), jnp.bool(False), jnp.int32(0))
     if reversible:
         guarded = jax.checkpoint(lambda s, _: (lax.cond(unfinished(s), step, lambda s: s, s), None))
         state = lax.scan(guarded, state, length=_LIMIT)[0]
     else:
         state = lax.while_loop(unfinished, step, state)
-    return state[0], ~state[1]
+    return state.b, state.converged
 
 
 @jax.custom_jvp
 @looped  # so that no data set waits for the slowest of a batch
-def thresholded(loss: Tall, penalty: Folded, start: Array, threshold: Array) -> tuple[Array, Array]:
-    """LQA from `start` (p,), dropping what falls below `threshold`: b (p, g), and which stopped."""
-    return _thresholded(loss, penalty, start, threshold, reversible=False)
+def thresholded(
+    loss: Loss, penalty: FoldedConcave, start: Array, threshold: Array
+) -> tuple[Array, Array]:
+    """LQA from `start` (p,), dropping what falls below `threshold`: b (g, p), and which stopped."""
+    return penalty.for_each_lam(lambda one: _thresholded(loss, one, start, threshold, False))
 
 
 @thresholded.defjvp
-def _thresholded_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+def _thresholded_jvp(primals: _Arguments, tangents: _Arguments) -> tuple[Any, Any]:
     # The loop stops short of its fixed point, so the derivative has to go through the steps.
-    return jax.jvp(partial(_thresholded, reversible=True), primals, tangents)
+    def run(loss: Loss, penalty: FoldedConcave, start: Array, least: Array) -> tuple[Array, Array]:
+        return penalty.for_each_lam(lambda one: _thresholded(loss, one, start, least, True))
+
+    return jax.jvp(run, primals, tangents)
 
 
-def _sweep(loss: Tall, penalty: Folded, b: Array, allowed: Array) -> Array:
-    """Coordinate descent on the penalty's tangent. It lets columns enter and leave."""
-    price = jnp.where(allowed[:, None], penalty.slope(b), np.inf)
-    floor = jnp.where(penalty.barred(-jnp.ones(1)), 0, -np.inf)
+def _coordinate_cycle(loss: Loss, penalty: FoldedConcave, b: Array, allowed: Array) -> Array:
+    """One cycle of coordinate descent on the penalty's tangent. Columns can enter and leave."""
+    G, bound = loss.gram.block(slice(None)), jnp.where(allowed, penalty.derivative(b), np.inf)
+    floor = jnp.where(penalty.forbids(-jnp.ones(1)), 0, -np.inf)
 
     def update(j: Array, b: Array) -> Array:
-        z = b[j] + loss.c[j] - loss.G[j] @ b
-        return b.at[j].set(jnp.maximum(z - jnp.clip(z, -price[j], price[j]), floor[j]))
+        z = b[j] + loss.c[j] - G[j] @ b
+        return jnp.where(
+            np.arange(len(b)) == j, jnp.maximum(z - jnp.clip(z, -bound[j], bound[j]), floor[j]), b
+        )
 
     return lax.fori_loop(0, len(b), update, b)
 
 
-def _newton(loss: Tall, penalty: Folded, b: Array) -> tuple[Array, Array]:
+def _newton_step(loss: Loss, penalty: FoldedConcave, b: Array) -> tuple[Array, Array]:
     """A step that lowers the objective on b's support, and whether it stopped at a zero.
 
     The objective is quadratic until a coefficient reaches 0 or a knot, so the step is exact.
     """
-    pull = (_slope(loss, b) - penalty.slope(b) * jnp.sign(b)) * (b != 0)
+    descent = (loss.correlations(b) - penalty.derivative(b) * jnp.sign(b)) * (b != 0)
     curvature = penalty.curvature(b)
-    move = _solve(loss, curvature + damping(len(b)), b, pull)
-    gain, convex = jnp.sum(pull * move, axis=0), jnp.sum(move * (loss.G @ move), axis=0)
-    bend = convex + jnp.sum(curvature * move**2, axis=0)
+    move = _solve(loss, curvature + damping(len(b)), b, descent)
+    gain, convex = jnp.sum(descent * move), jnp.sum(move * loss.gram.times(move))
+    bend = convex + jnp.sum(curvature * move**2)
 
-    def reach(knot: Any) -> Array:
-        time = (knot - penalty.scale * jnp.abs(b)) / (penalty.scale * move * jnp.sign(b))
-        return jnp.where(time > 0, time, np.inf)
+    def reach(knot: Array | int) -> Array:
+        length = (knot - penalty.scale * jnp.abs(b)) / (penalty.scale * move * jnp.sign(b))
+        return jnp.where(length > 0, length, np.inf)
 
     to_zero, (low, high) = reach(0), penalty.knots
-    to_knot = jnp.min(jnp.minimum(reach(low), reach(high)), axis=0)
+    to_knot = jnp.min(jnp.minimum(reach(low), reach(high)))
     length = jnp.minimum(jnp.where(bend > 0, gain / bend, np.inf), to_knot * (1 + eps() ** 0.5))
     # Under the penalty's tangent, which lies above it, this length is safe across any knot.
-    length = jnp.minimum(jnp.maximum(length, gain / convex), jnp.min(to_zero, axis=0))
+    length = jnp.minimum(jnp.maximum(length, gain / convex), jnp.min(to_zero))
     length = jnp.where((gain > 0) & (length < np.inf), jnp.maximum(length, 0), 0)
     leaves = to_zero <= length
-    return jnp.where(leaves, 0, b + length * move), jnp.any(leaves, axis=0)
+    return jnp.where(leaves, 0, b + length * move), jnp.any(leaves)
+
+
+def _stationary(
+    loss: Loss, penalty: FoldedConcave, start: Array, allowed: Array
+) -> tuple[Array, Array]:
+    def holds(b: Array) -> Array:
+        correlations, derivative = loss.correlations(b), penalty.derivative(b)
+        outside = jnp.where(penalty.forbids(correlations), 0, jnp.abs(correlations)) - derivative
+        violation = jnp.where(b == 0, outside, jnp.abs(correlations - derivative * jnp.sign(b)))
+        return jnp.all((violation <= loss.tolerance(b)) | ~allowed)
+
+    def step(state: tuple[_Iterate, Array]) -> tuple[_Iterate, Array]:
+        old, just_left = state
+        # A column that has just left stays out until the rest have settled, or the two zigzag.
+        b = jnp.where(just_left, old.b, _coordinate_cycle(loss, penalty, old.b, allowed))
+        b, just_left = _newton_step(loss, penalty, b)
+        b = jnp.where(old.converged, old.b, jnp.where(jnp.abs(b) > loss.tolerance(b) / 16, b, 0))
+        return _Iterate(b, holds(b), old.steps + 1), just_left
+
+    def unfinished(state: tuple[_Iterate, Array]) -> Array:
+        b, converged, steps = state[0]
+        return anywhere(~converged & jnp.isfinite(jnp.sum(b))) & (steps < _LIMIT)
+
+    least = eps() * loss.rms * penalty.scale  # keeps the ridge finite
+    b = penalty.prune(start, least)
+    plain = (penalty.lam == 0) & holds(b)  # least squares keeps the digits of the factor
+    led = lax.fori_loop(0, _LEADING, lambda _, b: _lqa_step(loss, penalty, start, b, least)[0], b)
+    first = _Iterate(jnp.where(plain, b, led), plain, jnp.int32(0)), jnp.bool(False)
+    end = lax.while_loop(unfinished, step, first)[0]
+    return end.b, end.converged
 
 
 @jax.custom_jvp
 @looped
-def stationary(loss: Tall, penalty: Folded, start: Array, allowed: Array) -> tuple[Array, Array]:
-    """Descend from `start` (p,) to a stationary b (p, g), and say which are certified."""
-
-    def holds(b: Array) -> Array:
-        slope, price = _slope(loss, b), penalty.slope(b)
-        pull = jnp.where(penalty.barred(slope), 0, jnp.abs(slope)) - price
-        excess = jnp.where(b == 0, pull, jnp.abs(slope - price * jnp.sign(b)))
-        return jnp.all((excess <= tolerance(loss.size, b, 0)) | ~allowed[:, None], axis=0)
-
-    def step(state: tuple) -> tuple:
-        old, blocked, certified, count = state
-        # A column that has just left stays out until the rest have settled, or the two zigzag.
-        b = jnp.where(blocked, old, _sweep(loss, penalty, old, allowed))
-        b, blocked = _newton(loss, penalty, b)
-        b = jnp.where(certified, old, jnp.where(jnp.abs(b) > tolerance(loss.size, b, 0) / 16, b, 0))
-        return b, blocked, holds(b), count + 1
-
-    def unfinished(state: tuple) -> Array:
-        return ~jnp.all(state[2]) & (state[3] < _LIMIT) & jnp.isfinite(jnp.sum(state[0]))
-
-    least = eps() * loss.size * penalty.scale  # keeps the ridge finite
-    b = _prune(penalty, start[:, None] + jnp.zeros_like(penalty.lams), least)
-    plain = (penalty.lams == 0) & holds(b)  # least squares keeps the digits of the factor
-    led = lax.fori_loop(0, _LEAD, lambda _, b: _lqa_step(loss, penalty, start, b, least)[0], b)
-    state = jnp.where(plain, b, led), jnp.zeros_like(plain), plain, 0
-    b, _, certified, _ = lax.while_loop(unfinished, step, state)
-    return b, certified
+def stationary(
+    loss: Loss, penalty: FoldedConcave, start: Array, allowed: Array
+) -> tuple[Array, Array]:
+    """Descend from `start` (p,) to a stationary b (g, p), and say which rows are certified."""
+    return penalty.for_each_lam(lambda one: _stationary(loss, one, start, allowed))
 
 
 @stationary.defjvp
-def _stationary_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    b, certified = stationary(*primals)
-    loss, penalty = primals[:2]
+def _stationary_jvp(primals: _Arguments, tangents: _Arguments) -> tuple[Any, Any]:
+    (path, certified), (loss, penalty) = stationary(*primals), primals[:2]
 
-    def conditions(loss: Tall, penalty: Folded) -> Array:
-        return _slope(loss, b) - penalty.slope(b) * jnp.sign(b)
+    def conditions(loss: Loss, penalty: FoldedConcave) -> Array:
+        gradients = penalty.for_each_lam(lambda one, b: one.derivative(b) * jnp.sign(b), path)
+        return (loss.correlations(path) - gradients) * (path != 0)
+
+    def change(one: FoldedConcave, b: Array, push: Array) -> Array:
+        return _solve(loss, one.curvature(b), b, jnp.eye(len(b))) @ push
 
     push = jax.jvp(conditions, primals[:2], tangents[:2])[1]
-    eye = jnp.broadcast_to(jnp.eye(len(b))[..., None], (len(b), *b.shape))
-    inverse = solve_each(loss.G, penalty.curvature(b), b != 0, eye)
-    change = jnp.sum(inverse * push, axis=1)
-    return (b, certified), (change, np.zeros(certified.shape, jax.dtypes.float0))
+    no_change = np.zeros(certified.shape, jax.dtypes.float0)
+    return (path, certified), (penalty.for_each_lam(change, path, push), no_change)
+
+
+def degrees_of_freedom(loss: Loss, penalty: FoldedConcave, path: Array) -> Array:
+    """(g,) Fan and Li's: those of the ridge regression that touches the penalty at each fit."""
+    return penalty.for_each_lam(lambda one, b: effective_df(loss.gram, one.ridge(b), b != 0), path)

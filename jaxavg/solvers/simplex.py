@@ -19,6 +19,7 @@ from jax.typing import ArrayLike
 
 from jaxavg.backend.linalg import diagonal, eps, invert_psd, restrict, tiny
 from jaxavg.backend.products import inner_products
+from jaxavg.solvers.gram import Gram
 from jaxavg.solvers.isotonic import isotonic
 from jaxavg.solvers.iteration import Stopping, iterate, load_jaxopt, stopping
 from jaxavg.solvers.supports import damping, least_pivot, solve_on_support, step_limit
@@ -162,7 +163,7 @@ def finish(Q: Array, c: Array, allowed: Array, start: Array) -> tuple[Array, Arr
         # Go to the minimum on the support, or as far as the first weight that reaches 0.
         face = _Face.through(Q, c, old.w, old.support)
         side = face.side(Q @ old.w + c)[:, None]
-        solution, pivots = solve_on_support(face.H, face.ridge, face.free, side)
+        solution, pivots = solve_on_support(Gram(face.H), face.ridge, face.free, side)
         # jaxopt may spread weight over models that others span. The repairs never do.
         spanned = (old.steps == 0) & face.free & ~(pivots > least_pivot() * face.size)
         move = jnp.where(jnp.any(spanned), 0, face.move(solution[:, 0]))

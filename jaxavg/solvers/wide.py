@@ -1,103 +1,83 @@
-"""The Lasso on more columns than a Gram matrix can hold: a working set of them at a time."""
+"""The elastic net's path on more columns than a Gram matrix can hold: a working set at a time."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.backend.linalg import tiny
-from jaxavg.backend.products import inner_products
-from jaxavg.solvers.active_set import Task
-from jaxavg.solvers.lasso import follow
-from jaxavg.solvers.optimality import Penalty, certified, tolerance
+from jaxavg.backend.batching import when
+from jaxavg.backend.linalg import largest, tiny
+from jaxavg.solvers.active_set import Progress, Task, descend
+from jaxavg.solvers.elastic_net import Loss, Penalty, count_certified
+from jaxavg.solvers.gram import Gram, ImplicitGram, working_width
+from jaxavg.solvers.tall import solve_tall
 
 _STRIDE = 12  # values of the grid that one working set is tried on
-_ROOMY = 0.2  # a working set stays while the support fills no more than this share of it
+_ROOMY = 0.2  # a working set is kept while the support fills no more than this share of it
+_FULL = 0.9  # and past this share, it has no room for the columns that were missed
 _PATIENCE = 100  # working sets to try at one lam
 
 
-def working_width(rows: int) -> int:
-    """Room for the Lasso's support, which is at most the rank, and for columns about to enter."""
-    return max(256, rows + rows // 4)
+class _WorkingSet(NamedTuple):
+    at: Array  # (width,) its columns, in order
+    columns: Array  # (width, rows)
+    gram: Gram
 
 
-class Wide(NamedTuple):
-    """The loss b'Gb / 2 - c'b + size^2 / 2, from G's root."""
-
-    X: Array  # (rows, p), and G is the Gram matrix of X * unit
-    unit: Array  # (p,)
-    c: Array
-    size: Array
-
-    def slope(self, b: Array) -> Array:
-        return self.c - jnp.inner(b * self.unit, self.X) @ self.X * self.unit
-
-    def columns(self, at: Array) -> Array:
-        return self.X.T[at] * self.unit[at, None]
-
-    @property
-    def widths(self) -> list[int]:
-        """The sizes of working set to try: a ridge can take the support past the rank."""
-        rows, p = self.X.shape
-        return [working_width(rows), min(p, max(4 * rows, 2048))]
-
-    def block(self, priority: Array, width: int = 0) -> tuple[Array, Array]:
-        # Float32 has the fast top_k.
-        at = jnp.sort(lax.top_k(priority.astype(np.float32), width or self.widths[-1])[1])
-        return at, inner_products(self.columns(at).T)[0]
+class _State(NamedTuple):
+    progress: Progress
+    b: Array  # the latest solution on a working set
+    correlations: Array
+    working: _WorkingSet
+    stale: Array  # whether to choose it anew
+    stalls: Array  # working sets tried at the next lam
 
 
-class _Progress(NamedTuple):
-    path: Array
-    done: Array  # values of the grid that are certified
-    b: Array
-    slope: Array
-    working: tuple  # the places, columns and Gram matrix of the working set
-    stale: Any  # whether to choose it anew
-    stalls: Any
+def solve_wide(task: Task, solver: str) -> Progress:
+    """Solve on the columns that are nearest to entering, and certify the result on them all."""
+    loss, penalty, lams, start = task
+    assert isinstance(loss.gram, ImplicitGram)
+    whole, stride = loss.gram, min(_STRIDE, len(lams))
+    width = working_width(len(whole.X))
 
+    def choose(lam: Array, b: Array, correlations: Array) -> _WorkingSet:
+        pull = jnp.where(penalty.positive, correlations, jnp.abs(correlations))
+        nearness = pull / (lam * penalty.l1 + loss.tolerance(b) + tiny())
+        at = jnp.sort(largest(jnp.where(b != 0, np.inf, nearness), width))
+        return _WorkingSet(at, whole.columns(at), Gram(whole.block(at)))
 
-def screen(
-    loss: Wide, penalty: Penalty, lams: Array, width: int, path: Array, done: Array | int
-) -> tuple[Array, Array]:
-    """Follow the path on `width` likely columns, and certify it on them all."""
-    stride, ridged = min(_STRIDE, len(lams)), width > loss.widths[0]
-
-    def advance(old: _Progress) -> _Progress:
-        rows = old.done + np.arange(stride)
+    def advance(old: _State) -> _State:
+        rows = old.progress.done + np.arange(stride)
         ahead = lams[jnp.minimum(rows, len(lams) - 1)]
+        at, columns, gram = working = lax.cond(
+            old.stale, lambda: choose(ahead[0], old.b, old.correlations), lambda: old.working
+        )
+        local = Loss(gram, loss.c[at], loss.rms), Penalty(*(part[at] for part in penalty))
+        found, solved = solve_tall(Task(*local, ahead, old.b[at]), solver)
 
-        def choose() -> tuple[Array, Array, Array]:
-            pull = jnp.where(penalty.positive, old.slope, jnp.abs(old.slope))
-            nearness = pull / (ahead[0] * penalty.l1 + tolerance(loss.size, old.b) + tiny())
-            at, G = loss.block(jnp.where(old.b != 0, np.inf, jnp.minimum(nearness, 1e30)), width)
-            return at, loss.columns(at), G
-
-        at, columns, G = lax.cond(old.stale, choose, lambda: old.working)
-        local = Penalty(*(part[at] for part in penalty))
-        found, solved = follow(Task(G, loss.c[at], loss.size, local, ahead), old.b[at], ridged)
-
-        full = jnp.zeros((stride, len(old.b))).at[:, at].set(found)
-        slopes = loss.c - (found @ columns) @ loss.X * loss.unit
-        slack = 4 * jnp.max(tolerance(loss.size, found))
-        gained = jnp.minimum(solved, certified(penalty, ahead, full, slopes, slack))
-        # The first failure shows which columns were missed.
-        last = jnp.clip(gained, 0, solved - 1)
-        used = jnp.sum(found[last] != 0) / width
-        hopeless = ((used > 0.9) & (width < len(old.b))) | (solved == 0)
-        return _Progress(
-            old.path.at[rows].set(full, mode="drop"),
-            old.done + gained,
-            full[last],
-            slopes[last],
-            (at, columns, G),
-            (gained < stride) | (used > _ROOMY),
-            jnp.where(gained > 0, 0, jnp.where(hopeless, _PATIENCE, old.stalls + 1)),
+        path = jnp.zeros((stride, len(start))).at[:, at].set(found)
+        correlations = loss.c - found @ columns @ whole.X * whole.unit
+        gained = jnp.minimum(solved, count_certified(loss, penalty, ahead, path, correlations))
+        last = jnp.clip(gained, 0, solved - 1)  # the first failure shows which columns were missed
+        filled = jnp.sum(found[last] != 0) / width
+        stalls = jnp.where((filled > _FULL) | (solved == 0), _PATIENCE, old.stalls + 1)
+        return _State(
+            Progress(old.progress.path.at[rows].set(path, mode="drop"), old.progress.done + gained),
+            path[last],
+            correlations[last],
+            working,
+            (gained < stride) | (filled > _ROOMY),
+            jnp.where(gained > 0, 0, stalls),
         )
 
-    b = path[jnp.maximum(done - 1, 0)] * (done > 0)
-    empty = jnp.zeros(width, np.int32), jnp.zeros((width, len(loss.X))), jnp.zeros((width, width))
-    start = _Progress(path, jnp.int32(done), b, loss.c, empty, True, 0)
-    end = lax.while_loop(lambda s: (s.done < len(lams)) & (s.stalls < _PATIENCE), advance, start)
-    return end.path, end.done
+    def unfinished(state: _State) -> Array:
+        return (state.progress.done < len(lams)) & (state.stalls < _PATIENCE)
+
+    unset = jax.tree.map(jnp.zeros_like, jax.eval_shape(choose, lams[0], start, loss.c))
+    first = _State(Progress.none(task), start, loss.c, unset, jnp.bool(True), jnp.int32(0))
+    progress = lax.while_loop(unfinished, advance, first).progress
+    # Under a ridge the support can outgrow every working set. The rest is solved on all columns.
+    outgrown = penalty.has_ridge & (progress.done < len(lams))
+    return when(outgrown, lambda: descend(task, progress, solver), progress)

@@ -88,8 +88,9 @@ def cross_validated(n: int, p: int) -> Race:
 
     X, y = data(n, p)
     call = "cv.glmnet(X, y, lambda = lam, foldid = (seq_along(y) - 1) %% 10 + 1)"
+    estimator = ja.Lasso(folds=np.arange(n) % 10)
     return Race(
-        lambda: np.asarray(ja.fit(ja.Lasso(), X, y).path.score),
+        lambda: np.asarray(ja.fit(estimator, X, y).path.score),
         {"glmnet": lambda: glmnet(X, y, default_grid(X, y), call, "fit$cvm")},
         lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=2e-3),
     )
