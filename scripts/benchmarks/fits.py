@@ -12,10 +12,7 @@ from benchmarks.harness import Race, row
 @row("Nested JMA `fit`, 500 x 30", kind="JMA", n=500, p=30)
 @row("Nested MMA `fit`, 1,000,000 x 100", kind="MMA", n=1_000_000, p=100)
 @row("Nested MMA `fit`, 20,000 x 45", kind="MMA", n=20_000, p=45)
-@row("Nested MMA `fit`, 40,000 x 6", kind="MMA", n=40_000, p=6)
-@row("Nested MMA `fit`, 1,300 x 14", kind="MMA", n=1300, p=14)
 @row("Nested MMA `fit`, 500 x 30", kind="MMA", n=500, p=30)
-@row("Nested MMA `fit`, 150 x 10", kind="MMA", n=150, p=10)
 def nested(kind, n, p):
     import jaxavg as ja
 

@@ -14,6 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 ROWS: dict[str, Callable[[], Race]] = {}
+NEW: set[str] = set()  # the rows that the first release cannot run
 
 
 class Timed(NamedTuple):
@@ -31,13 +32,15 @@ class Race:
     peers: dict[str, Callable[[], Any]] = field(default_factory=dict)
     agree: Callable[[Any, Any], Any] | None = None  # (ours, a peer's): raises if they differ
     warm: bool = True  # False for a whole command, which is timed once
+    errors: Callable[[Any], Any] | None = None  # the standard errors in jaxavg's answer
 
 
-def row(name: str, **arguments: Any) -> Callable:
+def row(name: str, new: bool = False, **arguments: Any) -> Callable:
     """Register the decorated function, called with `arguments`, as the row `name`."""
 
     def register(build: Callable[..., Race]) -> Callable[..., Race]:
         ROWS[name] = partial(build, **arguments)
+        NEW.update([name] * new)
         return build
 
     return register
@@ -77,18 +80,33 @@ def fastest(run: Callable[[], Any]) -> Timed:
         return min(threaded, typical(run), key=lambda timed: timed.seconds)
 
 
-def measure(name: str) -> dict[str, Any]:
+class Measured(NamedTuple):
+    first: float
+    warm: float | None
+    peak: float  # gigabytes
+    errors: np.ndarray | None
+    peers: dict[str, float]
+
+
+def measure(name: str, with_peers: bool) -> Measured:
     """Time one row. Call it in a fresh process, so that the first call and memory are its own."""
     race = ROWS[name]()
     first = once(race.ours)
-    ours = typical(race.ours) if race.warm else first
+    warm = typical(race.ours).seconds if race.warm else None
     peak = max(
         resource.getrusage(who).ru_maxrss
         for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
     )
     peers = {}
-    for label, run in race.peers.items():
+    for label, run in race.peers.items() if with_peers else ():
         peers[label], answer = fastest(run)
         if race.agree:
-            race.agree(ours.answer, answer)
-    return {"first": first.seconds, "warm": ours.seconds, "peak": peak / 2**20, "peers": peers}
+            race.agree(first.answer, answer)
+    errors = np.asarray(race.errors(first.answer)) if race.errors else None
+    return Measured(first.seconds, warm, peak / 2**20, errors, peers)
+
+
+def is_first_release() -> bool:
+    import jaxavg
+
+    return not hasattr(jaxavg, "use_cache")

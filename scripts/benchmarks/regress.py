@@ -5,9 +5,7 @@ from benchmarks.harness import Race, row
 
 @row("regress: OLS, 1,000,000 x 100", n=1_000_000, p=100)
 @row("regress: OLS with HC3 intervals, 1,000,000 x 100", n=1_000_000, p=100, intervals=True)
-@row("regress: OLS with HC3 intervals, 500 x 30", n=500, p=30, intervals=True)
 @row("regress: OLS with a factor and transforms, 500 x 30", n=500, p=30, mixed=True)
-@row("regress: OLS, 500 x 30", n=500, p=30)
 def formula_fit(n: int, p: int, intervals: bool = False, mixed: bool = False) -> Race:
     import numpy as np
     import pandas as pd
