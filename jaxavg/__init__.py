@@ -36,15 +36,16 @@ from jaxavg.leastsq.status import FitError, Status
 from jaxavg.reports.study import Study
 from jaxavg.solvers.simplex_qp import simplex_qp
 lazy from jaxavg._regress import regress
-lazy from jaxavg.reports.regression import Regression
+lazy from jaxavg.reports.regression import Regression, side_by_side
 
 if TYPE_CHECKING:
+    from jaxavg._sklearn import Classifier as Classifier
     from jaxavg._sklearn import Regressor as Regressor
 
 
 def __getattr__(name: str) -> Any:
     # A lazy import would be listed, and `help` would then fail without scikit-learn.
-    if name != "Regressor":
+    if name not in ("Classifier", "Regressor"):
         raise AttributeError(f"module 'jaxavg' has no attribute {name!r}")
     return getattr(importlib.import_module("jaxavg._sklearn"), name)
 
@@ -84,6 +85,7 @@ __all__ = [
     "regress",
     "risk",
     "sensitivity",
+    "side_by_side",
     "simplex_qp",
     "simulate",
     "use_cache",

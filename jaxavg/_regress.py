@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 from formulaic.utils.context import capture_context
-from numpy.typing import ArrayLike
 
 from jaxavg._fit import fit_inputs
 from jaxavg.estimators.custom import as_estimator
 from jaxavg.frames.encoding import Encoding
-from jaxavg.frames.table import Table
-from jaxavg.leastsq.inputs import Inputs
+from jaxavg.frames.table import PerRow, Table
 from jaxavg.leastsq.spec import Spec
 from jaxavg.reports.regression import Regression
 
@@ -23,8 +21,12 @@ def regress(
     data: Any,
     *,
     keep: str | Iterable[str] = (),
-    sample_weight: str | ArrayLike | None = None,
+    sample_weight: PerRow | None = None,
     family: str = "gaussian",
+    offset: PerRow | None = None,
+    trials: PerRow | None = None,
+    max_terms: int | None = None,
+    allow_totals: bool = False,
     seed: int = 0,
 ) -> Regression:
     """Fit `estimator` to a formula on a pandas or polars dataframe.
@@ -43,7 +45,14 @@ def regress(
         keep: names of terms that are in every model and never penalised. Keeping an interaction
             keeps its margins.
         sample_weight: a column's name, or a weight per row.
-        family: "gaussian", "binomial" or "poisson".
+        family: "gaussian", "binomial" or "poisson". A binomial response may be text or
+            categorical with two levels, of which the later in order is 1.
+        offset: a known part of the linear predictor, as a column's name or a value per row. It
+            adds to any offset(...) in the formula.
+        trials: for the binomial family, a column's name or a number per row. The response then
+            counts the successes among them.
+        max_terms: the most terms that a model may have, kept ones aside.
+        allow_totals: fit a row that is the sum of the others, which is otherwise refused.
         seed: for an estimator that draws random numbers from `data.key`.
 
     Raises:
@@ -60,14 +69,23 @@ def regress(
             f"formula must be text such as 'y ~ x', but is a {type(formula).__name__}. "
             "Call regress(estimator, formula, data)."
         )
-    encoding, rows = Encoding.learn(formula, Table(data), sample_weight, capture_context(1) or {})
+    encoding, rows = Encoding.learn(
+        formula,
+        Table(data),
+        capture_context(1) or {},
+        family=family,
+        allow_totals=allow_totals,
+        sample_weight=sample_weight,
+        offset=offset,
+        trials=trials,
+    )
     terms = encoding.formula
     kept = terms.find("keep", keep)
     spec = Spec.of_formula(
         encoding.term_of, terms.labels, encoding.margins, kept, terms.intercept, family
-    )
+    ).with_max_terms(max_terms)
     resolved = as_estimator(_resolve(estimator, encoding, rows.used))
-    fit = fit_inputs(resolved, spec, Inputs(rows.X, rows.y, rows.weight), seed, encoding.names)
+    fit = fit_inputs(resolved, spec, rows.inputs, seed, encoding.names)
     return Regression(estimator, formula, fit, spec, encoding, rows)
 
 

@@ -24,18 +24,20 @@ def sample():
 
 
 class Columns:
-    """`X` is a frame of the complete rows. `names` are the caller's variables."""
+    """`X` is a frame of the complete rows. `names` are the caller's, and `arguments` regress's."""
 
-    def __init__(self, right, data, sample_weight=None, **names):
-        self.encoding, self.rows = Encoding.learn(f"y ~ {right}", Table(data), sample_weight, names)
+    def __init__(self, right, data, arguments=None, **names):
+        self.encoding, self.rows = Encoding.learn(
+            f"y ~ {right}", Table(data), names, **arguments or {}
+        )
         self.X = pd.DataFrame(
-            self.rows.X, self.rows.table.index[self.rows.used], self.encoding.names
+            self.rows.inputs.X, self.rows.table.index[self.rows.used], self.encoding.names
         )
 
     def on(self, data):
         """X in new rows, with NaN where they are incomplete."""
         table, terms = Table(data), self.encoding.term_of
         X = np.full((len(table), len(terms)), np.nan)
-        for rows, part in self.encoding.apply(table, self.rows.table, terms):
+        for rows, part, _ in self.encoding.apply(table, self.rows.table, terms):
             X[rows] = part
         return X

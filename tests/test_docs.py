@@ -52,7 +52,9 @@ def test_docstring_examples_hold(name):
 
 def test_every_public_name_has_an_example():
     assert [
-        name for name in [*ja.__all__, "Regressor"] if ">>>" not in getattr(ja, name).__doc__
+        name
+        for name in [*ja.__all__, "Classifier", "Regressor"]
+        if ">>>" not in getattr(ja, name).__doc__
     ] == []
 
 

@@ -31,7 +31,7 @@ def positive(x):
 def column(term, data, **names):
     """The term's one column, with NaN in the rows that were dropped."""
     rows = Columns(term, data, pd=pd, positive=positive, **names).rows
-    (values,) = rows.X.T
+    (values,) = rows.inputs.X.T
     return pd.Series(values, np.flatnonzero(rows.used)).reindex(range(len(data)))
 
 
@@ -140,6 +140,7 @@ MEANINGS = {
     "exp2(u)": 2**U,
     "exp10(u)": 10**U,
     "np.sqrt(u)": U**0.5,
+    "sqrt(u)": U**0.5,
     "I(u)": U,
     "Q('u')": U,
     "center(u)": U - U.mean(),
@@ -161,7 +162,7 @@ def test_every_transform_of_formulaics_is_checked():
     checked = {term.split("(")[0].split(".")[0] for term in MEANINGS}
     checked |= {"poly", "bs", "cr", "cs", "cc", "hashed"}  # below
     checked |= {"C", "contr", "Treatment", "Sum", "Helmert", "Diff", "Poly"}  # with the contrasts
-    assert checked == set(formulaic.transforms.TRANSFORMS)
+    assert checked == {*formulaic.transforms.TRANSFORMS, "sqrt"}
 
 
 def test_poly():

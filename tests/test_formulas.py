@@ -129,7 +129,7 @@ def test_a_model_that_has_its_binding_margins_is_the_model_that_it_names(right):
     start = np.ones((len(GRID), int(formula.intercept)))
     for chosen in itertools.product([False, True], repeat=len(formula.terms)):
         places = np.flatnonzero(chosen)
-        own = np.c_[start, columns.rows.X[:, np.isin(columns.encoding.term_of, places)]]
+        own = np.c_[start, columns.rows.inputs.X[:, np.isin(columns.encoding.term_of, places)]]
         named = " + ".join([str(int(formula.intercept)), *(formula.labels[i] for i in places)])
         same = np.allclose(projection(own), projection(patsy.dmatrix(named, GRID)))
         assert same == all(chosen[m.needs] for m in margins if m.binding and chosen[m.term])
@@ -182,7 +182,7 @@ def test_levels_that_no_fitted_row_has_are_refused_in_new_rows():
         empty_cell.on({"g": ["q", "q"], "h": ["s", "t"]})
     for fitted in (
         Columns("C(g, levels=['p', 'q', 'r'])", DATA[DATA.g != "r"]),
-        Columns("g", DATA, sample_weight=DATA.g != "r"),
+        Columns("g", DATA, {"sample_weight": DATA.g != "r"}),
     ):
         with pytest.raises(ValueError, match="no fitted row"):
             fitted.on({"g": "r"})

@@ -64,9 +64,11 @@ def test_a_row_of_totals_is_refused(place, digits, right):
         Columns(right, with_total(DATA, place).round(digits))
 
 
-def test_a_small_tables_last_row_of_totals_is_refused():
-    with pytest.raises(ValueError, match="Row 4 holds totals"):
-        Columns("u", {"y": [3, 5, 2, 4, 14], "u": [1, 2, 1, 3, 7]})
+def test_a_small_tables_last_row_of_totals_is_refused_unless_it_is_allowed():
+    data = {"y": [3, 5, 2, 4, 14], "u": [1, 2, 1, 3, 7]}
+    with pytest.raises(ValueError, match=r"Row 4 holds totals.*allow_totals=True"):
+        Columns("u", data)
+    assert len(Columns("u", data, {"allow_totals": True}).X) == 5
 
 
 @pytest.mark.parametrize("label", ["TOTAL", "Grand total", "Insgesamt", "合计"])

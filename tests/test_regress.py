@@ -90,7 +90,8 @@ def test_models_by_term_name_and_kept_terms(data):
     assert_allclose(by_term.coef, by_name.coef)
     models = by_name.models()
     assert models["weight"].is_monotonic_decreasing and models["weight"].sum() == pytest.approx(1)
-    assert models.loc[1, "terms"] == ["a", "b"]
+    assert models.loc[1, "terms"] == ["a", "b"] and models.loc[1, "k"] == 3
+    assert models[["criterion", "delta"]].isna().all(axis=None) and "delta" not in by_name.summary()
 
 
 def test_term_names_ignore_spacing_and_order(data):
@@ -104,6 +105,7 @@ def test_penalised_fits_take_columns_singly(data, estimator):
     direct = ja.fit(estimator, matrix(data), data.y, keep=[0])
     assert_allclose(result.coef[1:], direct.coef)
     assert np.count_nonzero(result.coef[["g[T.south]", "g[T.west]"]]) == 1
+    assert result.models().k.tolist() == [np.count_nonzero(result.coef)]
 
 
 def test_callers_functions_and_variables(data):
@@ -150,6 +152,10 @@ def test_families(data, family):
     same_coef(result, reference)
     assert_allclose(result.predict(data), reference.fittedvalues, rtol=1e-9)
     assert family in result.summary()
+    if family == "binomial":
+        result = ols(FORMULA, data.assign(y=np.where(data.y, "won", "lost")), family=family)
+        same_coef(result, reference)
+        assert "y is 1 for 'won', and 0 for 'lost'." in result.summary()
 
 
 @pytest.mark.parametrize(
@@ -406,7 +412,7 @@ def test_summary(data):
     assert repr(summary) == str(summary) and summary._repr_html_() == result._repr_html_()
     assert all(word in summary for word in ("MMA('nested')", "80 rows", "HC3", "95%", "weight"))
     assert f"{result.coef['a']:.4f}" in summary
-    assert list(result.tidy()) == ["estimate", "inclusion", "lower", "upper"]
+    assert list(result.tidy()) == ["estimate", "inclusion", "se", "lower", "upper"]
     with pytest.raises(ValueError, match="no path"):
         result.plot("path")
 

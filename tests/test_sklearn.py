@@ -1,4 +1,4 @@
-"""The scikit-learn regressor."""
+"""The scikit-learn regressor and classifier."""
 
 import pickle
 
@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
-from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -17,11 +17,53 @@ import jaxavg as ja
 rng = np.random.default_rng(0)
 X = rng.normal(size=(60, 4))
 y = X @ [2, 1, 0.2, 0] + rng.normal(size=60)
+labels = np.where(y + 2 * rng.logistic(size=60) > 0, "won", "lost")
 
 
 @parametrize_with_checks([ja.Regressor(ja.Select("nested"))])
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Because of separation")
+@parametrize_with_checks([ja.Classifier(ja.Select("nested"))])
+def test_classifier_checks(estimator, check):
+    check(estimator)
+
+
+def test_the_full_classifier_is_logistic_regression():
+    ours = ja.Classifier(ja.Select("nested", penalty=0.0)).fit(X, labels)
+    theirs = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12).fit(X, labels)
+    for name in ("coef_", "intercept_"):
+        assert_allclose(getattr(ours, name), getattr(theirs, name), strict=True)
+    for method in ("decision_function", "predict_proba"):
+        assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), strict=True)
+    assert ours.classes_.tolist() == ["lost", "won"]
+    assert ours.predict(X).tolist() == theirs.predict(X).tolist()
+
+
+def test_grid_search_over_a_classifier_in_a_pipeline():
+    pipeline = make_pipeline(StandardScaler(), ja.Classifier(ja.Select("nested")))
+    grid = {"classifier__estimator__penalty": [1e6, 2.0]}
+    search = GridSearchCV(pipeline, grid, cv=3, scoring="roc_auc", error_score="raise")
+    empty, good = search.fit(X, labels).cv_results_["mean_test_score"]
+    assert good > empty == 0.5
+
+
+def test_a_classifier_needs_two_classes():
+    model = ja.Classifier(ja.OLS())
+    with pytest.raises(ValueError, match=r"one class, 'won'.*StratifiedKFold"):
+        cross_val_score(model, X, ["lost"] * 30 + ["won"] * 30, cv=KFold(2), error_score="raise")
+    with pytest.raises(ValueError, match=r"3 classes.*OneVsRestClassifier"):
+        model.fit(X, np.arange(60) % 3)
+
+
+@pytest.mark.slow
+def test_max_terms():
+    for model, response in ((ja.Regressor, y), (ja.Classifier, labels)):
+        fitted = model(ja.Select("nested", penalty=0.0), max_terms=2).fit(X, response)
+        assert np.count_nonzero(fitted.coef_) == 2
 
 
 def test_ols_scores_as_linear_regression_does():

@@ -1,7 +1,7 @@
 """From a formula and a dataframe to arrays, and the same columns again on new rows."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,10 +11,10 @@ import numpy as np
 from jaxavg.backend.host import aligned_empty
 from jaxavg.frames.coding import Block, Coding, code_terms
 from jaxavg.frames.formula import INTERCEPT, Formula, Variable
-from jaxavg.frames.layout import check_codes, check_layout
+from jaxavg.frames.layout import check_codes, check_shift, check_totals
 from jaxavg.frames.limits import check_size
-from jaxavg.frames.rows import CompleteRows, as_response, as_weights, complete
-from jaxavg.frames.table import Table
+from jaxavg.frames.rows import CompleteRows, Named, complete, total
+from jaxavg.frames.table import PerRow, Table
 from jaxavg.frames.variables import Recipe
 from jaxavg.leastsq.spec import Margin
 
@@ -29,7 +29,8 @@ class Encoding:
     """The columns of X that a formula stands for."""
 
     formula: Formula
-    recipes: list[Recipe]
+    named: dict[str, str | None]  # each of sample_weight, offset and trials given, and its column
+    recipes: list[Recipe]  # of the terms' variables, and the offsets
     codings: dict[Variable, Coding]
     blocks: list[Block]
     margins: list[Margin]
@@ -37,45 +38,47 @@ class Encoding:
 
     @classmethod
     def learn(
-        cls, text: str, table: Table, sample_weight: Any, caller: Mapping[str, Any]
+        cls,
+        text: str,
+        table: Table,
+        caller: Mapping[str, Any],
+        *,
+        family: str = "gaussian",
+        allow_totals: bool = False,
+        **arguments: PerRow | None,
     ) -> tuple[Encoding, CompleteRows]:
-        """The encoding, and the rows to fit. `caller` has the variables in the user's scope."""
-        weight_column = sample_weight if isinstance(sample_weight, str) else None
-        formula = Formula.parse(text, table.names, weight_column)
+        """The encoding, and the rows to fit.
+
+        `caller` has the variables in the user's scope, and `arguments` any of sample_weight, offset
+        and trials.
+        """
+        given = {key: value for key, value in arguments.items() if value is not None}
+        named = {key: value if isinstance(value, str) else None for key, value in given.items()}
+        formula = Formula.parse(text, table.names, list(filter(None, named.values())))
         if not len(table):
             raise ValueError("The data have no rows: pass at least one.")
-        y = as_response(formula.response.label, Recipe.learn(formula.response, table, caller)[1])
-        learnt = [Recipe.learn(variable, table, caller) for variable in formula.variables]
+        variables = formula.response, *formula.variables, *formula.offsets
+        learnt = [Recipe.learn(variable, table, caller) for variable in variables]
         values = {recipe.variable: column for recipe, column in learnt}
-        needed = [(formula.response.label, y), *((v.label, values[v]) for v in values)]
-        if sample_weight is not None:
-            name = weight_column or "sample_weight"
-            needed.append((name, as_weights(name, table.argument(name, sample_weight), table)))
-        used, missing = complete(needed, table)
-        if not used.any():
-            name = max(missing, key=missing.__getitem__)
-            raise ValueError(
-                f"No row is complete: {name!r} is missing in {missing[name]} of {len(table)}. "
-                "Leave it out, or check how the file was read."
-            )
-        weight = None if sample_weight is None else needed[-1][1].to_numpy()[used]
-        check_layout(table, formula.columns, used)
+        rows = CompleteRows.read(table, formula, values, given, family)
+        if not allow_totals:
+            check_totals(table, formula.columns, rows.used)
+        check_shift(table)
 
-        codings = {v: Coding.of(v, values[v], used) for v in values}
-        numeric = [formula.response, *(v for v in values if codings[v].levels is None)]
+        codings = {v: Coding.of(v, values[v], rows.used) for v in formula.variables}
+        numeric = [v for v in variables if v not in codings or codings[v].levels is None]
         check_codes(table, dict.fromkeys(name for v in numeric for name in v.columns))
-        blocks, margins = code_terms(formula, codings)
-        encoding = cls(formula, [recipe for recipe, _ in learnt], codings, blocks, margins, {})
-        rows = np.flatnonzero(used)
-        check_size(len(rows), len(encoding.names), len(formula.columns))
+        recipes = [recipe for recipe, _ in learnt[1:]]
+        encoding = cls(formula, named, recipes, codings, *code_terms(formula, codings), cells={})
+        places = np.flatnonzero(rows.used)
+        check_size(len(places), len(encoding.names), len(formula.columns))
         encoding._check_names()
-        encoded = {v: codings[v].encode(values[v], used) for v in values}
-        counted = rows if weight is None else rows[weight > 0]
-        for term, levels, shape in encoding._levels(encoded, counted):
+        encoded = {v: coding.encode(values[v], rows.used) for v, coding in codings.items()}
+        for term, levels, shape in encoding._levels(encoded, places[rows.counted]):
             encoding.cells[term] = np.zeros(shape, bool)
             encoding.cells[term][levels] = True
-        X = encoding._matrix(encoded, rows)
-        return encoding, CompleteRows(table, used, missing, X, y.to_numpy()[used], weight)
+        X = encoding._matrix(encoded, places)
+        return encoding, rows._replace(inputs=rows.inputs._replace(X=X))
 
     @cached_property
     def names(self) -> list[str]:
@@ -88,15 +91,20 @@ class Encoding:
         return [block.term for block in self.blocks for _ in block.names]
 
     def apply(
-        self, table: Table, original: Table, terms: Collection[int]
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The places of the complete rows of new data and their X, a part at a time.
+        self, table: Table, original: Table, terms: Collection[int], offset: PerRow | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
+        """The places of the complete rows of new data, their X and their offset, a part at a time.
 
-        The fit was to `original`, and depends on these `terms`.
+        The fit was to `original`, and depends on these `terms`. `offset` stands in for the fit's
+        argument of that name.
         """
+        offsets = self._offset_argument(table, offset)
+        for variable in self.formula.offsets:
+            _require_offset_columns(variable.columns, table)
         values = {recipe.variable: recipe.apply(table, original) for recipe in self.recipes}
-        used = complete([(v.label, values[v]) for v in values], table)[0]
-        encoded = {v: self.codings[v].encode(values[v], used) for v in values}
+        offsets += [Named(v.label, values[v]).as_numbers() for v in self.formula.offsets]
+        used = complete([*(Named(v.label, values[v]) for v in self.codings), *offsets], table)[0]
+        encoded = {v: coding.encode(values[v], used) for v, coding in self.codings.items()}
         rows = np.flatnonzero(used)
         for term, levels, _ in self._levels(encoded, rows):
             if term in terms and not (fitted := self.cells[term][levels]).all():
@@ -107,7 +115,28 @@ class Encoding:
                 )
         step = _NUMBERS_AT_ONCE // max(1, len(self.names))
         for first in range(0, len(rows), step):
-            yield rows[first : first + step], self._matrix(encoded, rows[first : first + step])
+            part = rows[first : first + step]
+            yield part, self._matrix(encoded, part), total(offsets, part)
+
+    def _offset_argument(self, table: Table, offset: PerRow | None) -> list[Named]:
+        """What the fit's `offset=` is in new rows, if it had one."""
+        if "offset" not in self.named:
+            if offset is not None:
+                raise ValueError(
+                    "The fit was given no offset=, so predict takes none. An offset() in the "
+                    "formula comes from the new data: set its column there."
+                )
+            return []
+        if offset is None:
+            if (offset := self.named["offset"]) is None:
+                raise ValueError(
+                    "The fit's offset was an array, so predict needs offset= too: a value per row, "
+                    "a column's name, or 0 for a rate per unit."
+                )
+            _require_offset_columns([offset], table)
+        elif np.ndim(offset) == 0 and not isinstance(offset, str):
+            offset = np.full(len(table), offset)
+        return [Named.of_argument("offset", offset, table)]
 
     def _levels(
         self, encoded: Encoded, rows: np.ndarray
@@ -137,3 +166,12 @@ class Encoding:
                     f"Two parts of the formula would both be called {repeated[0]!r}. Rename the "
                     "column or the level that has that name."
                 )
+
+
+def _require_offset_columns(names: Iterable[str], table: Table) -> None:
+    for name in names:
+        if name not in table:
+            raise ValueError(
+                f"The new data have no column {name!r}, which the fit's offset needs. Add it, with "
+                "the value at which you want to predict."
+            )

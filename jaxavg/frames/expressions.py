@@ -76,6 +76,7 @@ class Recorder:
         self.tree, self.table, self.caller = ast.parse(code, mode="eval").body, table, caller
         subjects = map(_subject_of_gaps, ast.walk(self.tree))
         self.handled = {ast.dump(subject) for subject in subjects if subject}
+        self.called = {node.func for node in ast.walk(self.tree) if isinstance(node, ast.Call)}
 
     def record(self) -> tuple[Step, Computed]:
         """The last step, which holds the others, and its result."""
@@ -97,7 +98,7 @@ class Recorder:
             step = Column(column, handled)
         elif isinstance(node, ast.Name):
             try:
-                step = Constant(look_up(node.id, self.caller), handled)
+                step = Constant(look_up(node.id, self.caller, node in self.called), handled)
             except KeyError:
                 raise ValueError(explain_absence(node.id, self.table.names)) from None
         else:

@@ -8,7 +8,7 @@ bounded and a column named `log(a)` is not taken for the logarithm.
 import ast
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,10 +56,11 @@ class Formula:
     intercept: bool
     terms: tuple[Term, ...]  # without the intercept
     labels: tuple[str, ...]  # of the terms
+    offsets: tuple[Variable, ...]  # what is inside each offset(), under the label of the whole
 
     @classmethod
-    def parse(cls, text: str, columns: Sequence[str], weights: str | None = None) -> Formula:
-        """`.` stands for the `columns` that neither the response nor the `weights` use."""
+    def parse(cls, text: str, columns: Sequence[str], taken: Collection[str] = ()) -> Formula:
+        """`.` stands for the `columns` that are not `taken`, nor in the response or an offset."""
         parser = _Parser(text, columns)
         sides = parser.tree.args if _symbol(parser.tree) == "~" else []
         left = list(parser.terms(sides[0]).values()) if len(sides) == 2 else []
@@ -68,10 +69,19 @@ class Formula:
                 f"The formula {text!r} needs one response, as in 'y ~ x' or 'I(a - b) ~ x'."
             )
         response = left[0][0]
-        parser.dot = [name for name in columns if name not in (weights, *response.columns)]
-        right = parser.terms(sides[1])
-        terms = tuple(term for term in right.values() if term)
-        formula = cls(response, len(terms) < len(right), terms, tuple(map(_label, terms)))
+        offsets = dict(parser.offsets(sides[1]))
+        taken = {*taken, *(name for v in (response, *offsets) for name in v.columns)}
+        parser.dot = [name for name in columns if name not in taken]
+        right = list(parser.terms(sides[1]).values())
+        for offset in offsets:
+            if [term for term in right if offset in term] != [(offset,)]:
+                raise ValueError(
+                    f"{offset.label} must be added to the formula as a term of its own. Put any "
+                    "sign or product inside it, as in offset(-a * b)."
+                )
+        terms = tuple(term for term in right if term and term[0] not in offsets)
+        labels = tuple(map(_label, terms))
+        formula = cls(response, () in right, terms, labels, tuple(offsets.values()))
         _check_count(terms)
         for variable in formula.variables:
             if UNNAMED.fullmatch(variable.label) and quoted(variable.label) not in text:
@@ -89,7 +99,8 @@ class Formula:
     @property
     def columns(self) -> list[str]:
         """The columns of the data that it reads, the response's first."""
-        return list(dict.fromkeys(c for v in (self.response, *self.variables) for c in v.columns))
+        variables = self.response, *self.variables, *self.offsets
+        return list(dict.fromkeys(name for variable in variables for name in variable.columns))
 
     def find(self, argument: str, names: str | Iterable[str]) -> set[int]:
         """The places of the terms that `names` lists, however they are spaced and ordered."""
@@ -144,6 +155,18 @@ class _Parser:
                 else:
                     terms.pop(key, None)
         return terms
+
+    def offsets(self, node: _Node) -> Iterator[tuple[Variable, Variable]]:
+        """Each offset(...) under `node`, and what is inside it."""
+        pending = [node]
+        while pending:
+            if isinstance(node := pending.pop(), ASTNode):
+                pending += reversed(node.args)
+            elif node.kind is Token.Kind.PYTHON:
+                ((variable,),) = self._of_token(node).values()
+                match ast.parse(variable.code, mode="eval").body:
+                    case ast.Call(ast.Name("offset"), [inside], []):
+                        yield variable, variable._replace(code=ast.unparse(inside))
 
     def _of_operator(self, node: ASTNode) -> _Terms:
         symbol = _symbol(node)

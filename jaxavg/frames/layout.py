@@ -25,8 +25,8 @@ _SUBTOTALS = 0.25  # the largest share of the rows that may be totals
 _COINCIDENCE = 1e-4  # a row with no such word is a total if its match is less likely than this
 
 
-def check_layout(table: Table, names: Iterable[str], used: np.ndarray) -> None:
-    """Refuse a row of totals among the `used` rows, and point out shifted columns."""
+def check_totals(table: Table, names: Iterable[str], used: np.ndarray) -> None:
+    """Refuse a row of totals among the `used` rows."""
     numeric = itertools.islice((name for name in names if is_real(table[name])), _COLUMNS)
     columns = {name: numbers(name, table[name]).astype(float) for name in numeric}
     for values in columns.values():
@@ -34,9 +34,14 @@ def check_layout(table: Table, names: Iterable[str], used: np.ndarray) -> None:
     for row, summed in _totals(table, columns):
         if used[row]:
             raise ValueError(
-                f"Row {table.index[row]} holds totals of {' and '.join(map(repr, summed))}, and is "
-                "no observation. Drop it and any like it, with data.drop(index=...)."
+                f"Row {table.index[row]} holds totals of {' and '.join(map(repr, summed))}. Drop "
+                "it and any like it, with data.drop(index=...). If it is an observation that adds "
+                "up by chance, pass allow_totals=True."
             )
+
+
+def check_shift(table: Table) -> None:
+    """Point out columns that pandas has moved under their neighbours' headers."""
     numbered = table.index.name is not None or table.index.equals(pd.RangeIndex(len(table)))
     if not numbered and table.data.iloc[:, -1].isna().all():
         _warn(

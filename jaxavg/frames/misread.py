@@ -45,7 +45,8 @@ def refuse_text(name: str, column: pd.Series) -> NoReturn:
     example = column.dropna().iloc[0]
     raise ValueError(
         f"{name!r} must hold numbers, but holds {example!r} (type {column.dtype}). Recode it: "
-        f"for two outcomes, I({quoted(name)} == {example!r}) gives 0 or 1."
+        f"I({quoted(name)} == {example!r}) gives 0 or 1. For a response with two outcomes, pass "
+        "family='binomial'."
     )
 
 

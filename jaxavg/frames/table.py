@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from jaxavg.frames.misread import explain_absence, listing, refuse_text
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
 _Number = Real | Decimal | np.bool_
+
+type PerRow = str | ArrayLike  # a column's name, or a value for each row
 
 
 class Table:
@@ -72,8 +75,7 @@ class Table:
             )
         return typed(values)
 
-    def argument(self, name: str, value: Any) -> pd.Series:
-        """An argument that is a column's name, or a value for each row."""
+    def argument(self, name: str, value: PerRow) -> pd.Series:
         return self[value] if isinstance(value, str) else self.vector(name, value)
 
     def only(self, names: Iterable[str]) -> Table:

@@ -4,7 +4,7 @@ import builtins
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -69,6 +69,13 @@ def exp10(x: Any) -> Any:
     return 10.0**x
 
 
+def offset(*arguments: Any, **options: Any) -> NoReturn:
+    """The parser has taken out every offset() that is in its place."""
+    raise ValueError(
+        "offset() takes one argument, and is a term of its own: y ~ x + offset(2 * a)."
+    )
+
+
 def lag(data: Any, offset: int = 1, *, k: int | None = None) -> Any:
     """The value `offset` rows earlier. Formulaic's manual calls that `k`."""
     table = pd.DataFrame(data) if np.ndim(data) > 1 else pd.Series(data)
@@ -113,15 +120,19 @@ class _Learning:
 
 _STATEFUL = ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")
 _TRANSFORMS = TRANSFORMS | {name: _Learning(name) for name in _STATEFUL}
-_TRANSFORMS |= {"C": C, "hashed": hashed, "exp10": exp10, "lag": lag}
+_TRANSFORMS |= {"C": C, "factor": C, "hashed": hashed, "lag": lag, "offset": offset}
+_TRANSFORMS |= {"exp10": exp10, "sqrt": np.sqrt}
 
 
-def look_up(name: str, caller: Mapping[str, Any]) -> Any:
-    """What a name that is no column means: the caller's own, else a transform or a builtin."""
-    if name not in _TRANSFORMS:
-        return caller[name] if name in caller else vars(builtins)[name]
+def look_up(name: str, caller: Mapping[str, Any], is_called: bool) -> Any:
+    """What a name that is no column means: the caller's own, else a transform or a builtin.
+
+    A number of the caller's, such as `scale`, does not hide the function of that name.
+    """
     own = caller.get(name)
-    return own if callable(own) and own is not TRANSFORMS[name] else _TRANSFORMS[name]
+    if name in caller and (callable(own) or not is_called) and own is not TRANSFORMS.get(name, ...):
+        return own
+    return _TRANSFORMS[name] if name in _TRANSFORMS else vars(builtins)[name]
 
 
 def is_row_by_row(function: Any) -> bool:

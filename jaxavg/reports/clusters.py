@@ -7,12 +7,30 @@ not grow with them. Clusters differ in size, which a compiled program would not 
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
+from jaxavg.frames.rows import CompleteRows
+from jaxavg.frames.table import PerRow
 from jaxavg.leastsq.leverage import least_slack
 from jaxavg.leastsq.sandwich import FullModel
 from jaxavg.leastsq.uncertainty import Uncertainty
 
 _BLOCK = 2**19  # numbers in one block of rows
+
+
+def numbered(cluster: PerRow, rows: CompleteRows) -> np.ndarray:
+    """(n,) a number for the cluster of each complete row. One that does not count adds none."""
+    name = cluster if isinstance(cluster, str) else "cluster"
+    codes = pd.factorize(rows.table.argument(name, cluster))[0][rows.used]
+    counted = codes[rows.counted]
+    if counted.min() < 0:
+        raise ValueError(
+            f"{name!r} is missing in {np.sum(counted < 0)} of the fitted rows: "
+            "give each a cluster, or drop them before fitting."
+        )
+    if counted.min() == counted.max():
+        raise ValueError(f"{name!r} has one value: clustering needs two or more, and ideally many.")
+    return np.where(rows.counted, codes, counted[0])
 
 
 def clustered(full: FullModel, X: np.ndarray, clusters: np.ndarray) -> Uncertainty:

@@ -1,7 +1,7 @@
 """The uncertainty of a finished fit, by the code that `Intervals` runs, in NumPy arrays."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -28,16 +28,16 @@ from jaxavg.leastsq.uncertainty import Uncertainty
 from jaxavg.reports.clusters import clustered
 
 _LEAST_MODELS = 32  # with fewer, nearby numbers of models would not share a program
+_NUMBERS = 2**22  # in the factors of the models that are fitted at once, p^2 for each
 
 _MEANINGS = {
-    "full": "from the model with every term. Those of a chosen or averaged model would be too "
-    "narrow.",
-    "naive": "from the heaviest model, as if the data had not chosen it. They can cover far less "
-    "often than stated.",
-    "unconditional": "around the average, with the spread between models (Burnham and Anderson). "
-    "They can cover less often than stated.",
-    "own": "around the estimate, from the estimator's own standard errors. They can cover less "
-    "often than stated.",
+    "full": "from the model with every term. Those of a chosen or averaged model would understate "
+    "the uncertainty.",
+    "naive": "from the heaviest model, as if the data had not chosen it. They can understate the "
+    "uncertainty by far.",
+    "unconditional": "of the average, with the spread between models (Burnham and Anderson). They "
+    "can understate the uncertainty.",
+    "own": "as the estimator itself gives them. They can understate the uncertainty.",
 }
 
 
@@ -60,13 +60,14 @@ class Request:
         if self.clusters is not None and self.kind != "full":
             raise ValueError(f"kind={self.kind!r} assumes independent rows: cluster needs 'full'.")
 
-    @property
-    def meaning(self) -> str:
-        method = " (HC3)" * (self.kind == "full")
+    def meaning(self, family: str) -> str:
+        """What is to follow the words "standard errors" in a report."""
+        method = "(HC3) " * (self.kind == "full")
         if self.clusters is not None:
             of = f" of {self.cluster_name}" if self.cluster_name else ""
-            method = f" (CR3, {len(np.unique(self.clusters)):,} clusters{of})"
-        return f"se, lower, upper: {100 * self.level:g}% intervals{method} {_MEANINGS[self.kind]}"
+            method = f"(CR3, {len(np.unique(self.clusters)):,} clusters{of}) "
+        is_classical = family != "gaussian" and self.kind in ("naive", "unconditional")
+        return method + _MEANINGS[self.kind] + " They assume no overdispersion." * is_classical
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,7 @@ class Inference:
     fit: Fit
     spec: Spec
     rows: CompleteRows
+    _known: dict[str, Uncertainty] = field(default_factory=dict)  # by kind
 
     def of_coefficients(self, request: Request, names: list[str]) -> tuple[np.ndarray, list[str]]:
         """(k, 3) se, lower and upper, led by the intercept's if there is one."""
@@ -88,7 +90,7 @@ class Inference:
         return limits, gaps
 
     def of_predictor(self, request: Request, X: np.ndarray) -> tuple[np.ndarray, list[str]]:
-        """(rows, 2) lower and upper limits for the linear predictor."""
+        """(rows, 2) lower and upper limits for the linear predictor, less any offset."""
         if request.kind == "own":
             raise ValueError("kind='own' has no covariances, which a prediction needs: use 'full'.")
         combinations = np.column_stack([np.full(len(X), self.spec.intercept), X])
@@ -117,11 +119,13 @@ class Inference:
         return np.column_stack(uncertainty.limits(combinations, request.level)), gaps
 
     def _uncertainty(self, request: Request) -> Uncertainty:
-        if request.kind != "full":
-            return _of_fit(request.kind, self.fit, self.spec, self.rows)
+        if (kind := request.kind) != "full":
+            if kind not in self._known:
+                self._known[kind] = _of_fit(kind, self.fit, self.spec, self.rows.inputs)
+            return self._known[kind]
         if request.clusters is None:
             return self._full.uncertainty
-        return clustered(self._full, self.rows.X, request.clusters)
+        return clustered(self._full, self.rows.inputs.X, request.clusters)
 
     @cached_property
     def _full(self) -> FullModel:
@@ -146,35 +150,52 @@ class _Assess:
 
 
 def _full_model(spec: Spec, rows: CompleteRows) -> FullModel:
-    n = len(rows.y) if rows.weight is None else np.count_nonzero(rows.weight)
+    n = np.count_nonzero(rows.counted)
     if spec.p + spec.intercept >= n:
         raise _NoInterval(
             f"the full model has {spec.p + spec.intercept} coefficients and only {n} rows"
         )
     # Intervals do not depend on the terms, so all formulas of about one size share a program.
     plain = Spec.build(spec.p, spec.intercept, family=spec.family)
-    uncertainty, inverse, root_weight, residuals = _assessed(_Assess("full"), plain, rows)
-    inverse, real = inverse[: 1 + spec.p, : 1 + spec.p], slice(len(rows.y))
+    uncertainty, inverse, root_weight, residuals = _assessed(_Assess("full"), plain, rows.inputs)
+    inverse, real = inverse[: 1 + spec.p, : 1 + spec.p], slice(len(rows.counted))
     return FullModel(_unpadded(uncertainty, spec.p), inverse, root_weight[real], residuals[real])
 
 
-def _of_fit(kind: str, fit: Fit, spec: Spec, rows: CompleteRows) -> Uncertainty:
+def _of_fit(kind: str, fit: Fit, spec: Spec, inputs: Inputs) -> Uncertainty:
     """For any kind but "full"."""
     fit = jax.device_get(fit)
     if kind == "own":
         return own_uncertainty(fit)
-    used = np.flatnonzero(fit.weights) if kind == "unconditional" else [np.argmax(fit.weights)]
-    spare = rounded_up(len(used), _LEAST_MODELS) - len(used) if len(used) > 1 else 0
-    matrix = np.pad(fit.models[used], ((0, spare), (0, 0)), "edge")
-    assess = _Assess(kind, np.pad(fit.weights[used], (0, spare)), matrix)
     single = tuple((j,) for j in spec.order[len(spec.kept) :].tolist())
-    return _unpadded(
-        _assessed(assess, replace(spec, terms=single, margins=(), max_terms=None), rows), spec.p
+    spec = replace(spec, terms=single, margins=(), max_terms=None)
+    used = np.flatnonzero(fit.weights) if kind == "unconditional" else np.argmax(fit.weights)[None]
+    size = rounded_up(len(used), _LEAST_MODELS) if len(used) > 1 else 1
+    size = min(size, 1 + _NUMBERS // rounded_up(spec.p, 1) ** 2)
+    blocks = [used[first : first + size] for first in range(0, len(used), size)]
+    shares = np.array([fit.weights[block].sum() for block in blocks]) / fit.weights[used].sum()
+
+    def of_block(block: np.ndarray, share: float) -> Uncertainty:
+        spare = size - len(block)
+        matrix = np.pad(fit.models[block], ((0, spare), (0, 0)), "edge")
+        assess = _Assess(kind, np.pad(fit.weights[block] / share, (0, spare)), matrix)
+        return _unpadded(_assessed(assess, spec, inputs), spec.p)
+
+    return _mixed(list(map(of_block, blocks, shares, strict=True)), shares)
+
+
+def _mixed(parts: list[Uncertainty], shares: np.ndarray) -> Uncertainty:
+    """A mixture's covariance is the mean of its parts', plus the spread between them."""
+    theta = shares @ np.array([part.theta for part in parts])
+    covariance = sum(
+        share * (part.covariance + np.outer(part.theta - theta, part.theta - theta))
+        for part, share in zip(parts, shares, strict=True)
     )
+    return parts[0]._replace(theta=theta, covariance=covariance)
 
 
-def _assessed(assess: _Assess, spec: Spec, rows: CompleteRows) -> Any:
-    fit = fit_compiled(assess, spec, Inputs(rows.X, rows.y, rows.weight))
+def _assessed(assess: _Assess, spec: Spec, inputs: Inputs) -> Any:
+    fit = fit_compiled(assess, spec, inputs)
     if status := Status(int(np.asarray(fit.status))):
         lead = "the full model cannot be fitted. " * (assess.kind == "full")
         raise _NoInterval(lead + status.message.rstrip("."))

@@ -9,9 +9,12 @@ import jax
 import numpy as np
 
 from jaxavg.backend.pytrees import is_ours
+from jaxavg.estimators.intervals import Intervals
 from jaxavg.frames.encoding import Encoding
 from jaxavg.frames.misread import listing
 from jaxavg.leastsq.fit import Fit
+
+_CRITERIA = {"aic": "AIC", "aicc": "AICc", "bic": "BIC", "qaic": "QAIC", "cp": "Cp", "cv": "CV"}
 
 
 class Naming(NamedTuple):
@@ -44,6 +47,15 @@ class Naming(NamedTuple):
         if len(held) > max(3, 2 * len(absent)):
             return f"every term but {', '.join(absent)}"
         return " + ".join(held)
+
+
+def criterion_name(estimator: Any) -> str:
+    """What a table calls `Fit.criterion`: with its usual name, if it has one."""
+    if isinstance(estimator, Intervals):
+        return criterion_name(estimator.estimator)
+    is_usual = all(getattr(estimator, name, None) is None for name in ("penalty", "size"))
+    rule = getattr(estimator, "criterion", "") if is_ours(type(estimator)) and is_usual else ""
+    return f"Criterion ({_CRITERIA[rule]})" if rule in _CRITERIA else "Criterion"
 
 
 def describe(value: Any, entry: str = "value") -> str:

@@ -1,7 +1,7 @@
 """What `regress` returns."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -17,17 +17,22 @@ from jaxavg.estimators.intervals import Intervals
 from jaxavg.frames.encoding import Encoding
 from jaxavg.frames.formula import INTERCEPT
 from jaxavg.frames.rows import CompleteRows
-from jaxavg.frames.table import Table
+from jaxavg.frames.table import PerRow, Table
 from jaxavg.leastsq.families import FAMILIES
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.spec import Spec
+from jaxavg.reports.clusters import numbered
+from jaxavg.reports.comparison import Comparison, Estimates
 from jaxavg.reports.intervals import Inference, Request
-from jaxavg.reports.naming import Naming, describe
-from jaxavg.reports.summary import summarise
+from jaxavg.reports.naming import Naming, criterion_name, describe
+from jaxavg.reports.ranking import best_first, criteria, deltas, ranks
+from jaxavg.reports.summary import response_notes, summarise
 from jaxavg.reports.tables import Report
 lazy from jaxavg.reports.regression_plot import plot
 
-type Clusters = str | ArrayLike | None
+type Clusters = PerRow | None
+
+_SD = "the estimator's own measure, such as a posterior standard deviation."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,43 +83,47 @@ class Regression:
 
     @property
     def nobs(self) -> int:
-        """The rows that count: complete, and of positive weight."""
-        weight = self.rows.weight
-        return len(self.rows.y) if weight is None else int(np.count_nonzero(weight))
+        """The rows that count: complete, of positive weight, and with at least one trial."""
+        return int(np.count_nonzero(self.rows.counted))
 
     @property
     def dropped(self) -> int:
         """The rows left out for missing values."""
-        return len(self.rows.used) - len(self.rows.y)
+        return len(self.rows.used) - len(self.rows.inputs.y)
 
     @property
     def fitted(self) -> pd.Series:
-        """The fitted mean in the complete rows, under the data's index."""
+        """The fitted mean in the complete rows, under the data's index. With `trials`, a share."""
         index, response = self.rows.table.index[self.rows.used], self.encoding.formula.response
         return pd.Series(np.array(self.fit.fitted), index, name=response.label)
 
     @property
     def residuals(self) -> pd.Series:
-        """The response less `fitted`."""
-        return self.rows.y - self.fitted
+        """The response less `fitted`. With `trials` both are shares, and NaN for no trial."""
+        y, trials = self.rows.inputs.y, self.rows.inputs.trials
+        return (y if trials is None else y / np.where(trials > 0, trials, np.nan)) - self.fitted
 
     def predict(
         self,
         data: Any,
         interval: bool = False,
         *,
+        offset: PerRow | None = None,
         level: float | None = None,
         cluster: Clusters = None,
         kind: str | None = None,
     ) -> pd.Series | pd.DataFrame:
         """The predicted mean of the response in each row, and NaN where a value is missing.
 
-        Transforms keep what they took from the fitted rows, such as a mean or a spline's knots.
+        Transforms keep what they took from the fitted rows, such as a mean or a spline's knots. An
+        offset comes from the new rows. A binomial mean is a probability, whatever the trials.
 
         Args:
             data: a dataframe with the columns that the terms read, or one row as a Series or dict.
             interval: return `estimate`, with `lower` and `upper` limits for that mean. They are
                 made on the scale of the link, and say nothing of a single new response.
+            offset: in place of the `offset=` of `regress`, and needed if that was an array: a
+                column's name, a value per row, or one number, such as 0 for a rate per unit.
             level, cluster, kind: as in `confint`.
 
         Raises:
@@ -131,10 +140,11 @@ class Regression:
         terms = set(np.compress((np.asarray(self.fit.coef) != 0) | interval, encoding.term_of))
         request, predicted = self._request(level, cluster, kind), np.full((len(table), 3), np.nan)
         gaps: dict[str, None] = {}
-        for rows, X in encoding.apply(table, self.rows.table, terms):
-            predicted[rows, 0] = self.fit.predict(X)
+        for rows, X, known in encoding.apply(table, self.rows.table, terms, offset):
+            predicted[rows, 0] = self.fit.predict(X, known)
             if interval:
                 limits, reasons = self._inference.of_predictor(request, X)
+                limits += 0 if known is None else known[:, None]
                 predicted[rows, 1:] = elementwise(FAMILIES[self.spec.family].mean, limits)
                 gaps |= dict.fromkeys(reasons)
         if interval:
@@ -144,9 +154,13 @@ class Regression:
         return pd.Series(predicted[:, 0], table.index, name=encoding.formula.response.label)
 
     def models(self, top: int | None = 10) -> pd.DataFrame:
-        """The models of positive weight, heaviest first, indexed by row of `fit.models`.
+        """The models from the best down, indexed by row of `fit.models`.
 
-        `size` counts columns, `terms` lists the names, and `model` is a short description.
+        For `Select` and `Smoothed` they are all the candidates that competed, as far as the fit
+        lists them, and otherwise those of positive weight. `size` counts columns, `terms` lists
+        the names, and `model` is a short description. `k` is the rank, intercept included.
+        `criterion` is the model's own, and `delta` that less the smallest. Both are NaN where only
+        the average has a criterion, as in `MMA`.
 
         Args:
             top: how many to list at most, or None for all.
@@ -154,19 +168,21 @@ class Regression:
         >>> import jaxavg as ja
         >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
         >>> ja.regress(ja.OLS(), "y ~ x", data).models()
-           weight  size terms model
-        0     1.0     1   [x]     x
+           weight  size terms model  k  criterion  delta
+        0     1.0     1   [x]     x  2       0.72    0.0
         """
         if top is not None:
             require_count("top", top, 1)
-        weights = np.asarray(self.fit.weights)
-        order = np.argsort(-weights, kind="stable")[: np.sum(weights > 0)][:top]
+        order = best_first(self.fit)[:top]
         models = np.asarray(self.fit.models)[order]
         table = {
-            "weight": weights[order],
+            "weight": np.asarray(self.fit.weights)[order],
             "size": np.count_nonzero(models, axis=1),
             "terms": [self._naming.terms(model) for model in models],
             "model": [self._naming.brief(model) for model in models],
+            "k": ranks(self.fit, order, self.rows, self.spec.intercept),
+            "criterion": criteria(self.fit)[order],
+            "delta": deltas(self.fit)[order],
         }
         return pd.DataFrame(table, order)
 
@@ -214,7 +230,7 @@ class Regression:
     ) -> Report:
         """The report, as text that a notebook shows as tables.
 
-        It has `tidy`, the heaviest models, and what was dropped: rows, and aliased columns.
+        It has `tidy`, the leading models, and what was dropped: rows, and aliased columns.
 
         Args:
             level, cluster, kind: as in `confint`.
@@ -225,20 +241,27 @@ class Regression:
         ['OLS()', 'y ~ x', '5 rows; centred R-squared 0.900; criterion 0.72']
         """
         request = self._request(level, cluster, kind)
-        table, gaps = self._tidy(request)
-        meaning = [request.meaning] * bool(table["lower"].notna().any())
-        if (
-            self.fit.se is not None
-            and not isinstance(self.estimator, Intervals)
-            and request.kind != "own"
-        ):
-            table.insert(
-                1, "sd", self._labelled("sd", self.fit.intercept_se or np.nan, self.fit.se)
-            )
-            meaning.insert(
-                0, "sd: the estimator's own measure, such as a posterior standard deviation."
-            )
-        return summarise(self, self._naming, table, [*meaning, *gaps])
+        table, gaps = self._reported(request)
+        lead = f"se, lower, upper: standard errors and {100 * request.level:g}% intervals"
+        notes = [f"sd: {_SD}"] * ("sd" in table)
+        notes += [f"{lead} {request.meaning(self.spec.family)}"] * bool(table["se"].notna().any())
+        return summarise(self, self._naming, table, [*notes, *gaps])
+
+    def to_latex(
+        self, digits: int = 3, *, kind: str | None = None, cluster: Clusters = None
+    ) -> str:
+        """A paper's table for the booktabs package: that of `side_by_side`, for this fit alone.
+
+        Args:
+            digits, kind, cluster: as in `side_by_side`.
+
+        >>> import jaxavg as ja
+        >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
+        >>> print(*ja.regress(ja.OLS(), "y ~ x", data).to_latex(2).splitlines()[6:8])
+        x & 1.80 \\\\  & (0.42) \\\\
+        """
+        alone = {self.encoding.formula.response.label: self}
+        return side_by_side(alone, digits=digits, kind=kind, cluster=cluster).to_latex()
 
     def plot(self, kind: str | None = None) -> Figure:
         """A matplotlib figure of the fit.
@@ -280,12 +303,18 @@ class Regression:
         return Inference(self.fit, self.spec, self.rows)
 
     def _request(self, level: float | None, cluster: Clusters, kind: str | None) -> Request:
+        name = cluster if isinstance(cluster, str) else None
+        if self.is_copy and name is not None and name not in self.rows.table:
+            raise ValueError(
+                f"A pickled or copied result holds only its formula's columns, and not {name!r}. "
+                f"Pass a label for each row, as in cluster=data[{name!r}]."
+            )
         default = self.estimator if isinstance(self.estimator, Intervals) else Intervals
         return Request(
             default.kind if kind is None else kind,
             default.level if level is None else level,
-            None if cluster is None else self._clusters(cluster),
-            cluster if isinstance(cluster, str) else None,
+            None if cluster is None else numbered(cluster, self.rows),
+            name,
         )
 
     def _tidy(self, request: Request) -> tuple[pd.DataFrame, list[str]]:
@@ -295,25 +324,65 @@ class Regression:
         errors = pd.DataFrame(limits, coef.index, ["se", "lower", "upper"])
         return pd.concat([coef, self.inclusion, errors], axis=1), gaps
 
-    def _clusters(self, cluster: Clusters) -> np.ndarray:
-        rows, name = self.rows, cluster if isinstance(cluster, str) else "cluster"
-        if self.is_copy and isinstance(cluster, str) and cluster not in rows.table:
-            raise ValueError(
-                f"A pickled or copied result holds only its formula's columns, and not {name!r}. "
-                f"Pass a label for each row, as in cluster=data[{name!r}]."
-            )
-        codes = pd.factorize(rows.table.argument(name, cluster))[0][rows.used]
-        counted = codes if rows.weight is None else codes[rows.weight > 0]
-        if counted.min() < 0:
-            raise ValueError(
-                f"{name!r} is missing in {np.sum(counted < 0)} of the fitted rows: "
-                "give each a cluster, or drop them before fitting."
-            )
-        if counted.min() == counted.max():
-            raise ValueError(
-                f"{name!r} has one value: clustering needs two or more, and ideally many."
-            )
-        return codes if rows.weight is None else np.where(rows.weight > 0, codes, counted[0])
+    def _reported(self, request: Request) -> tuple[pd.DataFrame, list[str]]:
+        """`_tidy`, with `sd` if the estimator has errors of its own that are not the ones shown."""
+        (table, gaps), fit = self._tidy(request), self.fit
+        if not (fit.se is None or isinstance(self.estimator, Intervals) or request.kind == "own"):
+            table.insert(1, "sd", self._labelled("sd", fit.intercept_se or np.nan, fit.se))
+        return table, gaps
+
+    def _estimates(self, kind: str | None, cluster: Clusters) -> Estimates:
+        request = self._request(None, cluster, kind)
+        (table, gaps), value = self._reported(request), self.fit.criterion
+        meaning = f"In parentheses, standard errors {request.meaning(self.spec.family)}"
+        notes = [*response_notes(self), *[f"In brackets, {_SD}"] * ("sd" in table)]
+        return Estimates(
+            table.filter(["estimate", "sd", "se", "inclusion"]),
+            self.encoding.formula.response.label,
+            self.nobs,
+            {} if value is None else {criterion_name(self.estimator): float(value)},
+            notes + [meaning] * bool(table["se"].notna().any()) + gaps,
+        )
+
+
+def side_by_side(
+    results: Mapping[str, Regression],
+    *,
+    digits: int = 3,
+    kind: str | None = None,
+    cluster: Clusters = None,
+) -> Comparison:
+    """One table of several regressions, as a paper prints it.
+
+    Each estimate has its standard error under it, and an average has its inclusion beside it. A
+    term is 0 where an estimator left it out, and blank where the formula lacks it. The result
+    prints, shows in a notebook, and has `to_latex()` and the numbers as a DataFrame, `table`.
+
+    Args:
+        results: what `regress` returned, under the labels of the columns.
+        digits: decimal places. A number that would show only zeros gets more.
+        kind, cluster: which standard errors, as in `Regression.confint`.
+
+    >>> import jaxavg as ja
+    >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
+    >>> line, curve = (ja.regress(ja.OLS(), f"y ~ {term}", data) for term in ("x", "sqrt(x)"))
+    >>> print(ja.side_by_side({"line": line, "curve": curve}, digits=2))  # doctest: +ELLIPSIS
+                 line   curve
+    Intercept    1.40    0.58
+               (0.85)  (1.89)
+    x            1.80
+               (0.42)
+    sqrt(x)              3.59
+                       (1.22)
+    ...
+    """
+    given = list(results.values()) if isinstance(results, Mapping) else []
+    if not (given and all(isinstance(result, Regression) for result in given)):
+        raise ValueError(
+            "side_by_side takes a dict from labels to what `regress` returned, such as "
+            "{'MMA': a, 'Lasso': b}."
+        )
+    return Comparison({str(k): r._estimates(kind, cluster) for k, r in results.items()}, digits)
 
 
 def _warned(table: pd.DataFrame, gaps: Iterable[str]) -> pd.DataFrame:

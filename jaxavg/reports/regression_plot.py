@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from jaxavg.backend.arguments import require_choice
 from jaxavg.reports.figures import new_figure, plain
 from jaxavg.reports.naming import Naming, describe
+from jaxavg.reports.ranking import best_first
 
 if TYPE_CHECKING:
     from jaxavg.reports.regression import Regression
@@ -42,17 +43,18 @@ def _has_path(result: Regression) -> bool:
 
 
 def _weights(result: Regression) -> Figure:
-    leading = result.models(_MODELS)
-    share = leading["weight"].sum()
+    fit, naming = result.fit, Naming.of(result.encoding, result.fit)
+    models, weights = np.asarray(fit.models), np.asarray(fit.weights)
+    leading = [place for place in best_first(fit)[:_MODELS] if weights[place] > 0]
+    share = weights[leading].sum()
     rest = f" (these {len(leading)} models hold {share:.0%})" if share < 0.995 else ""
-    return _bars(leading["model"], leading["weight"].to_numpy(), f"weight{rest}")
+    return _bars(map(naming.brief, models[leading]), weights[leading], f"weight{rest}")
 
 
 def _inclusion(result: Regression) -> Figure:
     inclusion = result.inclusion.iloc[int(result.spec.intercept) :]
-    by_term = inclusion.groupby(
-        Naming.of(result.encoding, result.fit).labels, sort=False
-    ).max()  # an aliased column has 0
+    labels = Naming.of(result.encoding, result.fit).labels
+    by_term = inclusion.groupby(labels, sort=False).max()  # an aliased column has 0
     names, shares = by_term.index, by_term.to_numpy()
     shown, note = _largest(shares)
     return _bars(names[shown], shares[shown], f"total weight of the models that hold it{note}")
@@ -105,7 +107,7 @@ def _path(result: Regression) -> Figure:
 
 def _deviations(result: Regression) -> np.ndarray:
     """(p,) standard deviations, in blocks because `X.std` would copy X."""
-    X = result.rows.X
+    X = result.rows.inputs.X
     mean = X.mean(axis=0)
     blocks = np.array_split(X, 1 + X.size // 2**20)
     return np.sqrt(np.sum([np.sum((block - mean) ** 2, axis=0) for block in blocks], 0) / len(X))

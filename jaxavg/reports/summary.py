@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from jaxavg.frames.misread import listing
+from jaxavg.leastsq.fit import Fit
 from jaxavg.reports.naming import Naming, describe
+from jaxavg.reports.ranking import best_first, deltas
 from jaxavg.reports.tables import Report, TextTable
 
 if TYPE_CHECKING:
@@ -31,20 +33,29 @@ def summarise(result: Regression, naming: Naming, tidy: pd.DataFrame, notes: lis
         _heading(result, naming),
         TextTable([["", *tidy.columns], *body], [0]),
     ]
-    weights = np.asarray(result.fit.weights)
-    if (weighted := int(np.sum(weights > 0))) > 1:
-        body = [
-            [f"{weight:.3f}" if weight >= 0.001 else "<0.001", str(size), model]
-            for weight, size, _, model in result.models(_LEADING).itertuples(index=False)
-        ]
-        rest = f" (the heaviest {_LEADING})" if weighted > _LEADING else ""
-        parts.append(TextTable([["weight", "size", f"model{rest}"], *body], [2]))
+    if len(order := best_first(result.fit)) > 1:
+        parts.append(_leading_models(result.fit, order, naming))
     return Report.of(*parts, [*_remarks(result, naming), *notes])
 
 
+def _leading_models(fit: Fit, order: np.ndarray, naming: Naming) -> TextTable:
+    places = order[:_LEADING]
+    weights, models = np.asarray(fit.weights)[places], np.asarray(fit.models)[places]
+    rest = f" (the leading {_LEADING} of {len(order):,})" * (len(order) > _LEADING)
+    columns = {
+        "weight": ["<0.001" if 0 < weight < 0.001 else f"{weight:.3f}" for weight in weights],
+        "delta": [f"{d:.2f}" if d == 0 or d >= 0.01 else f"{d:.1g}" for d in deltas(fit)[places]],
+        "size": [str(np.count_nonzero(model)) for model in models],
+        f"model{rest}": [naming.brief(model) for model in models],
+    }
+    if fit.scores is None:
+        del columns["delta"]
+    return TextTable([list(columns), *zip(*columns.values(), strict=True)], [len(columns) - 1])
+
+
 def _heading(result: Regression, naming: Naming) -> list[str]:
-    fit, rows = result.fit, result.rows
-    facts = [f"{result.nobs:,} rows" + ", weighted" * (rows.weight is not None)]
+    fit, rows, spec = result.fit, result.rows, result.spec
+    facts = [f"{result.nobs:,} rows" + ", weighted" * (rows.inputs.weight is not None)]
     if fit.family != "gaussian":
         facts.append(f"{fit.family} ({'logit' if fit.family == 'binomial' else 'log'} link)")
     else:
@@ -52,27 +63,53 @@ def _heading(result: Regression, naming: Naming) -> list[str]:
     if fit.lam is not None:
         facts.append(f"lam {float(fit.lam):.4g}")
     if fit.criterion is not None:
-        facts.append(f"criterion {float(fit.criterion):.5g}")
-    lines = [describe(result.estimator), result.formula, "; ".join(facts)]
-    if result.spec.kept:
-        kept = np.isin(np.arange(result.spec.p), result.spec.kept)
+        value = float(fit.criterion)  # differences of 2 in an AIC matter, however large it is
+        facts.append(f"criterion {value:.5g}" if abs(value) < 1e4 else f"criterion {value:.1f}")
+    lines = [describe(result.estimator), result.formula, "; ".join(facts), *response_notes(result)]
+    if spec.kept:
+        kept = np.isin(np.arange(spec.p), spec.kept)
         lines.append(f"In every model: {', '.join(naming.terms(kept))}")
+    if spec.max_terms is not None:
+        lines.append(
+            f"Terms in a model{', beside those' * bool(spec.kept)}: at most {spec.max_terms}"
+        )
     if result.dropped:
         causes = listing(f"{name} ({count:,})" for name, count in rows.missing.items())
         lines.append(f"{_rows(result.dropped)} dropped for missing values in {causes}")
-    if weightless := len(rows.y) - result.nobs:
-        lines.append(f"{_rows(weightless)} of weight 0 not counted")
+    if uncounted := len(rows.inputs.y) - result.nobs:
+        sizes = {"of weight 0": rows.inputs.weight, "without trials": rows.inputs.trials}
+        why = " or ".join(
+            cause for cause, size in sizes.items() if size is not None and not all(size)
+        )
+        lines.append(f"{_rows(uncounted)} {why} not counted")
     return lines
+
+
+def response_notes(result: Regression) -> Iterator[str]:
+    """What the coefficients explain, where that is more than the response's name says."""
+    rows, formula, named = result.rows, result.encoding.formula, result.encoding.named
+    if rows.outcomes is not None:
+        failure, success = rows.outcomes
+        yield f"{formula.response.label} is 1 for {success!r}, and 0 for {failure!r}."
+    if rows.inputs.trials is not None:
+        column = f" ({named['trials']})" if named["trials"] else ""
+        count = rows.inputs.trials[rows.counted].sum()
+        yield f"{formula.response.label} counts the successes in {count:,.0f} trials{column}."
+    if rows.inputs.offset is not None:
+        parts = [v.label.removeprefix("offset(").removesuffix(")") for v in formula.offsets]
+        parts += [named["offset"] or "an array"] if "offset" in named else []
+        yield f"The offset is {' + '.join(parts)}."
 
 
 def _r_squared(result: Regression) -> str:
     """Without an intercept R and statsmodels compare the fit with 0, and not with the mean."""
+    _, y, weight, offset, _ = result.rows.inputs
     centred = f"centred R-squared {float(result.fit.r2):.3f}"
+    centred += ", net of the offset" * (offset is not None)
     if result.spec.intercept:
         return centred
-    rss, total = (
-        np.average(e**2, weights=result.rows.weight) for e in (result.residuals, result.rows.y)
-    )
+    net = y if offset is None else y - offset
+    rss, total = (np.average(e**2, weights=weight) for e in (result.residuals, net))
     return f"uncentred R-squared {1 - rss / total if total else 1:.3f}; {centred}"
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 lazy import pandas as pd
 
 _LINE = 88  # letters in a line of prose
+_NOTE = 36  # the fewest in a line of notes under a narrow table
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -31,6 +32,7 @@ class TextTable(NamedTuple):
     rows: Sequence[Sequence[str]]  # the header first
     left: Collection[int]  # the columns of words, set flush left; numbers are flush right
     caption: str = ""  # a line above the text and the HTML
+    footer: int = 0  # how many of the last rows are set apart
 
     @classmethod
     def of(cls, frame: pd.DataFrame, caption: str = "") -> TextTable:
@@ -43,14 +45,15 @@ class TextTable(NamedTuple):
 
     def text(self) -> str:
         """Aligned columns. Words in the last column wrap."""
-        widths = [max(map(_width, column)) for column in zip(*self.rows, strict=True)]
-        lines = [self.caption] if self.caption else []
+        widths, lines = self._widths, [self.caption] if self.caption else []
         for row in self.rows:
             pads = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
             cells = [c + pads[j] if j in self.left else pads[j] + c for j, c in enumerate(row)]
             if len(row) - 1 in self.left:
                 cells[-1] = _wrap(row[-1], indent=sum(width + 2 for width in widths[:-1]))
             lines.append("  ".join(cells).rstrip())
+        if self.footer:
+            lines.insert(-self.footer, "")
         return "\n".join(lines)
 
     def html(self) -> str:
@@ -60,15 +63,29 @@ class TextTable(NamedTuple):
 
         caption = f"<p>{html.escape(self.caption)}</p>" if self.caption else ""
         head = f"<thead><tr>{line('th', self.rows[0])}</tr></thead>"
-        body = "".join(f"<tr>{line('td', row)}</tr>\n" for row in self.rows[1:])
+        rows = [f"<tr>{line('td', row)}</tr>\n" for row in self.rows[1:]]
+        if self.footer:
+            rows.insert(-self.footer, '</tbody><tbody style="border-top:1px solid">\n')
+        body = "".join(rows)
         return f'{caption}<table style="margin:0 0 1em 0">{head}\n<tbody>\n{body}</tbody></table>'
 
-    def latex(self) -> str:
-        """A `tabular` for the booktabs package."""
+    def latex(self, notes: Sequence[str] = ()) -> str:
+        """A `tabular` for the booktabs package. The `notes` under it wrap to about its width."""
         head, *body = (" & ".join(c.translate(_LATEX) for c in row) + r" \\" for row in self.rows)
+        if self.footer:
+            body.insert(-self.footer, r"\midrule")
+        width = max(_NOTE, sum(self._widths) + 2 * len(self._sides))
+        small = rf"\multicolumn{{{len(self._sides)}}}{{l}}{{\footnotesize "
+        below = [
+            small + line.translate(_LATEX) + r"} \\" for n in notes for line in _lines(n, width)
+        ]
         opening = rf"\begin{{tabular}}{{{''.join(side[0] for side in self._sides)}}}"
-        lines = [opening, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
-        return "\n".join(lines) + "\n"
+        lines = [opening, r"\toprule", head, r"\midrule", *body, r"\bottomrule", *below]
+        return "\n".join([*lines, r"\end{tabular}"]) + "\n"
+
+    @property
+    def _widths(self) -> list[int]:
+        return [max(map(_width, column)) for column in zip(*self.rows, strict=True)]
 
     @property
     def _sides(self) -> list[str]:
@@ -108,8 +125,11 @@ def _label(value: object) -> str:
 
 
 def _wrap(text: str, indent: int = 2) -> str:
-    lines = textwrap.wrap(text, _LINE - indent, break_on_hyphens=False, break_long_words=False)
-    return ("\n" + " " * indent).join(lines)
+    return ("\n" + " " * indent).join(_lines(text, _LINE - indent))
+
+
+def _lines(text: str, width: int) -> list[str]:
+    return textwrap.wrap(text, width, break_on_hyphens=False, break_long_words=False)
 
 
 def _width(text: str) -> int:

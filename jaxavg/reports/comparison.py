@@ -1,0 +1,127 @@
+"""The table that an applied paper prints: a column for each regression."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pandas as pd
+
+from jaxavg.backend.arguments import require_count
+from jaxavg.frames.formula import INTERCEPT
+from jaxavg.reports.tables import Report, TextTable
+
+_SHOWN = 0.005  # an inclusion nearer than this to 0 or 1 would print as that
+
+# The lines of a coefficient: what they show, and what encloses it.
+_LINES = {"estimate": "{}", "sd": "[{}]", "se": "({})"}
+
+
+class Estimates(NamedTuple):
+    """What the table shows of one regression."""
+
+    table: pd.DataFrame  # by term: estimate, se, inclusion, and sd if the estimator has its own
+    response: str
+    rows: int
+    criterion: dict[str, float]  # under its name, if the fit has one
+    notes: list[str]
+
+    @property
+    def is_average(self) -> bool:
+        return bool(self.table["inclusion"].between(_SHOWN, 1 - _SHOWN).any())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """What `side_by_side` returns. It prints as text, and a notebook shows it as a table."""
+
+    regressions: Mapping[str, Estimates]
+    digits: int
+
+    def __post_init__(self) -> None:
+        require_count("digits", self.digits, 0)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per term, with `estimate`, `se` and `inclusion` under each regression's label.
+
+        A term that is not in a regression's formula is NaN there.
+        """
+        table = pd.concat({label: each.table for label, each in self.regressions.items()}, axis=1)
+        return table.loc[sorted(table.index, key=lambda term: term != INTERCEPT)]
+
+    def to_latex(self, digits: int | None = None) -> str:
+        """A `tabular` for the booktabs package, with the notes under it.
+
+        Args:
+            digits: decimal places, if not those of the printed table.
+
+        >>> import jaxavg as ja
+        >>> result = ja.regress(ja.OLS(), "y ~ x", {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]})
+        >>> print(ja.side_by_side({"OLS": result}).to_latex(1).splitlines()[6])
+        x & 1.8 \\\\
+        """
+        shown = self if digits is None else replace(self, digits=digits)
+        return shown._text_table().latex(self._notes())
+
+    def __repr__(self) -> str:
+        return str(Report.of(self._text_table(), self._notes()))
+
+    def _repr_html_(self) -> str:
+        return Report.of(self._text_table(), self._notes())._repr_html_()
+
+    def _text_table(self) -> TextTable:
+        """Each column maps the keys of rows to text, and is blank in the others."""
+        terms, everyone = self.table.index, self.regressions.values()
+        header, columns = [""], []
+        for label, each in self.regressions.items():
+            header.append(label)
+            columns.append(dict(self._entries(each)))
+            if each.is_average:
+                header.append("inclusion")
+                shares = each.table["inclusion"].items()
+                columns.append({(term, "estimate"): f"{share:.2f}" for term, share in shares})
+        facts = ["Response"] * (len({each.response for each in everyone}) > 1) + ["Rows"]
+        facts += dict.fromkeys(name for each in everyone for name in each.criterion)
+        keys = [(term, line) for term in terms for line in _LINES] + [(f, "fact") for f in facts]
+        body = [
+            [name * (line in ("estimate", "fact")), *cells]
+            for name, line in keys
+            if any(cells := [column.get((name, line), "") for column in columns])
+        ]
+        return TextTable([header, *body], left=[0], footer=len(facts))
+
+    def _entries(self, each: Estimates) -> Iterator[tuple[tuple[str, str], str]]:
+        for term, row in each.table.to_dict("index").items():
+            for line, enclosed in _LINES.items():
+                if line == "estimate":
+                    yield (term, line), _number(row[line], self.digits, beside=row["se"])
+                elif row.get(line, 0) > 0:
+                    yield (term, line), enclosed.format(_number(row[line], self.digits))
+        yield ("Response", "fact"), each.response
+        yield ("Rows", "fact"), f"{each.rows:,}"
+        for name, value in each.criterion.items():
+            yield (name, "fact"), _number(value, self.digits)
+
+    def _notes(self) -> list[str]:
+        """Each once, led by the regressions that it is about unless that is all of them."""
+        about = defaultdict(list)
+        for label, each in self.regressions.items():
+            for note in each.notes:
+                about[note].append(label)
+        notes = [
+            note if len(labels) == len(self.regressions) else f"{', '.join(labels)}: {note}"
+            for note, labels in about.items()
+        ]
+        if any(each.is_average for each in self.regressions.values()):
+            notes.append("Inclusion is the total weight of the models that hold the term.")
+        return notes
+
+
+def _number(value: float, digits: int, beside: float = math.nan) -> str:
+    """To `digits` places, unless only zeros would show, in it and in its standard error."""
+    if value == 0:
+        return "0"
+    vanishes = round(value, digits) == 0 and not round(beside, digits) > 0
+    return f"{value:.2g}" if vanishes else f"{value:z.{digits}f}"
