@@ -91,7 +91,7 @@ def solve_with_pivots(A: Array, b: Array) -> tuple[Array, Array]:
     """Solve A x = b for a symmetric A (m, m) and b (m, k). Not differentiable.
 
     Returns x and the (m,) pivots of the elimination. In a Gram matrix, a pivot is the sum of
-    squares that its column keeps after the earlier ones. Unless all are positive, x is of no use.
+    squares that its column keeps after the earlier ones. Unless all are positive, x is NaN.
     """
     if 0 < len(A) <= UNROLLED:
         return batch_last(_by_elimination, _by_cholesky)(A, b)
@@ -108,21 +108,22 @@ def _by_elimination(A: Array, b: Array) -> tuple[Array, Array]:
     m, rows, x = len(A), [list(row) for row in A], list(b)
     inverse = []
     for j in range(m):
-        inverse.append(1 / rows[j][j])
+        inverse.append(1 / jnp.where(rows[j][j] > 0, rows[j][j], np.nan))
         for i in range(j + 1, m):
             factor = rows[j][i] * inverse[j]
             rows[i][i:] = [a - factor * b for a, b in zip(rows[i][i:], rows[j][i:], strict=True)]
             x[i] -= factor * x[j]
     for j in reversed(range(m)):
         x[j] = (x[j] - sum(rows[j][i] * x[i] for i in range(j + 1, m))) * inverse[j]
-    return jnp.stack(x), jnp.stack([rows[j][j] for j in range(m)])
+    # Of an inverse, a caller may read only the diagonal, and then the rest is never computed.
+    solution = jnp.stack(x) if b.shape[1] == m else barrier(jnp.stack(x))
+    return solution, 1 / jnp.stack(inverse)
 
 
 @jax.custom_jvp
 def solve_psd(A: Array, b: Array) -> Array:
     """The solution of A x = b, for b (m,) or (m, k), or NaN if A is not positive definite."""
-    x, pivots = solve_with_pivots(A, b[:, None] if b.ndim == 1 else b)
-    return x.reshape(b.shape) * poison(jnp.all(pivots > 0))
+    return solve_with_pivots(A, b[:, None] if b.ndim == 1 else b)[0].reshape(b.shape)
 
 
 @solve_psd.defjvp

@@ -99,9 +99,7 @@ def _step(task: Task, twins: Array, solver: str, old: _State) -> _State:
     # Move to the solution. A single step stops at the first change of sign.
     move, tolerance = line.b - b, loss.tolerance(line.b)
     reach = jnp.where(signed & (move * signs < 0), -b / move, np.inf)
-    shortest, independent, sound = minima(
-        reach, pivots > least_pivot(), (pivots > 0) & jnp.isfinite(move)
-    )
+    shortest, independent, sound = minima(reach, pivots > least_pivot(), jnp.isfinite(move))
     length = jnp.where(in_blocks, 1, jnp.minimum(shortest, 1))
     margin = line.b * signs - tolerance / 4 / (1 + lam * penalty.l2)  # less is rounding error
     leaves = signed & (signs != 0) & jnp.where(length == 1, margin <= 0, reach <= length)

@@ -11,7 +11,7 @@ from jaxavg.backend.linalg import divide, eps, restrict, solve_with_pivots
 from jaxavg.solvers.elastic_net import Loss
 from jaxavg.solvers.gram import Gram
 from jaxavg.solvers.standardised import Standardised
-from jaxavg.solvers.supports import damping, least_pivot, solve_on_support
+from jaxavg.solvers.supports import least_pivot, safe_damping, solve_on_support
 
 _VALUES = 100
 _DEPTH, _DEPTH_IF_WIDE = 1e-4, 1e-2  # the last lam over the first, as in glmnet
@@ -70,7 +70,7 @@ def _depth(loss: Loss, strongest: Array, used: Array, spare: Array) -> Array:
     G = loss.gram.G
 
     def by_noise() -> Array:
-        b = solve_with_pivots(restrict(G, used, 16 * damping(len(G))), loss.c[:, None])[0][:, 0]
+        b = solve_with_pivots(restrict(G, used, safe_damping(len(G))), loss.c[:, None])[0][:, 0]
         error = jnp.sqrt(jnp.abs(loss.rms**2 - loss.c @ b) / spare)
         share = jnp.fmax(error / strongest, eps() ** 0.5)  # G has no more digits than that
         return jnp.minimum(10 ** jnp.floor(jnp.log10(share)), _DEPTH)
@@ -94,7 +94,7 @@ def _ridge_range(loss: Loss, l2: Array, reach: Array) -> tuple[Array, Array]:
 
 def _least_squares(loss: Loss, support: Array) -> Array:
     """A least-squares b on `support`, whose columns may be dependent. Gb is differentiable."""
-    ridge = jnp.full(len(support), 16 * damping(len(support)))
+    ridge = jnp.full(len(support), safe_damping(len(support)))
 
     def times(b: Array) -> Array:
         return jnp.where(support, loss.gram.times(b * support), b)

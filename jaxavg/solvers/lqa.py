@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from jax.tree import static
 from jaxavg.backend.batching import anywhere, looped, when
 from jaxavg.backend.linalg import UNROLLED, divide, eps, restrict, solve_psd
 from jaxavg.solvers.elastic_net import Loss
-from jaxavg.solvers.supports import damping, effective_df
+from jaxavg.solvers.supports import damping, effective_df, safe_damping
 
 _LIMIT = 2000  # steps of either iteration
 _LEADING = 6  # LQA steps that choose the basin, before exact steps finish
@@ -82,16 +83,17 @@ class FoldedConcave:
 type _Arguments = tuple[Loss, FoldedConcave, Array, Array]
 
 
-def _solve(loss: Loss, ridge: Array, b: Array, side: Array) -> Array:
-    """(G + diag(ridge))^-1 side on the support of b. If that is indefinite, G stands in."""
+def _solve(loss: Loss, ridge: Array | float, b: Array, side: Array) -> Array:
+    """(G + diag(ridge))^-1 side on the support of b, or NaN if that is not positive definite."""
+    if b.ndim == 2:  # a column for each lam
+        return jax.vmap(partial(_solve, loss), in_axes=1, out_axes=1)(ridge, b, side)
+    return solve_psd(restrict(loss.gram.block(slice(None)), b != 0, ridge), side)
 
-    def attempt(ridge: Array) -> Array:
-        return solve_psd(restrict(loss.gram.block(slice(None)), b != 0, ridge), side)
 
-    x = attempt(ridge)
-    return when(
-        jnp.isnan(x.ravel()[0]), lambda: attempt(jnp.maximum(ridge, 16 * damping(len(b)))), x
-    )
+def _solve_downhill(loss: Loss, curvature: Array, b: Array, side: Array) -> Array:
+    """The same for a negative `curvature`. Where it leaves no minimum, G alone stands in."""
+    x = _solve(loss, curvature, b, side)
+    return when(jnp.isnan(x.ravel()[0]), lambda: _solve(loss, safe_damping(len(b)), b, side), x)
 
 
 def _lqa_step(
@@ -103,8 +105,9 @@ def _lqa_step(
     the correlations are 0, it keeps that fit's digits.
     """
     ridge = penalty.ridge(b)
-    descent = loss.gram.times(start - b) - ridge * b
-    return penalty.prune(b + _solve(loss, ridge, b, descent * (b != 0)), least), descent
+    descent = loss.gram.block(slice(None)) @ (start - b) - ridge * b
+    move = _solve(loss, ridge + safe_damping(len(b)), b, descent * (b != 0))
+    return penalty.prune(b + move, least), descent
 
 
 class _Iterate(NamedTuple):
@@ -113,11 +116,13 @@ class _Iterate(NamedTuple):
     steps: Array
 
 
-def _thresholded(
+def _iterate(
     loss: Loss, penalty: FoldedConcave, start: Array, threshold: Array, reversible: bool
 ) -> tuple[Array, Array]:
+    """LQA at one lam, or at a grid of them, on a last axis of b."""
+
     def squares(b: Array) -> Array:
-        return jnp.sum((penalty.scale * b) ** 2)
+        return jnp.sum((penalty.scale * b) ** 2, axis=0)
 
     def step(old: _Iterate) -> _Iterate:
         b, descent = _lqa_step(loss, penalty, start, old.b, threshold)
@@ -127,15 +132,16 @@ def _thresholded(
         size = jnp.minimum(squares(b), squares(loss.rms))  # collinearity inflates b, but not y
         enough = jnp.maximum(jnp.minimum(_SQUARED_STEP, _LOOSEST * squares(start)), share * size)
         # Near-twin columns magnify the others' steps, and rounding alone keeps them moving.
-        noise = 16 * eps() * jnp.sum(jnp.abs(start) + jnp.abs(old.b))
+        noise = 16 * eps() * jnp.sum(jnp.abs(start) + jnp.abs(old.b), axis=0)
         driven = (b - old.b) * ((jnp.abs(descent) > noise) | (b == 0))
         moving = jnp.minimum(squares(b - old.b), squares(_MAGNIFIED * driven)) > enough
         return _Iterate(b, ~moving, old.steps + 1)
 
     def unfinished(state: _Iterate) -> Array:
-        return anywhere(~state.converged) & (state.steps < _LIMIT)
+        return ~jnp.all(state.converged) & (state.steps < _LIMIT)
 
-    state = _Iterate(penalty.prune(start, 0), jnp.bool(False), jnp.int32(0))
+    b = penalty.prune(start + 0 * penalty.lam, 0)
+    state = _Iterate(b, jnp.zeros(b.shape[1:], bool), jnp.int32(0))
     if reversible:
         guarded = jax.checkpoint(lambda s, _: (lax.cond(unfinished(s), step, lambda s: s, s), None))
         state = lax.scan(guarded, state, length=_LIMIT)[0]
@@ -144,22 +150,30 @@ def _thresholded(
     return state.b, state.converged
 
 
+def _thresholded(
+    loss: Loss, penalty: FoldedConcave, start: Array, threshold: Array, reversible: bool
+) -> tuple[Array, Array]:
+    if len(start) > UNROLLED:
+        return penalty.for_each_lam(lambda one: _iterate(loss, one, start, threshold, reversible))
+    # With so few columns, a study is quicker if the grid is the last axis.
+    penalty = replace(penalty, scale=penalty.scale[:, None])
+    b, converged = _iterate(loss, penalty, start[:, None], threshold, reversible)
+    return b.T, converged
+
+
 @jax.custom_jvp
 @looped  # so that no data set waits for the slowest of a batch
 def thresholded(
     loss: Loss, penalty: FoldedConcave, start: Array, threshold: Array
 ) -> tuple[Array, Array]:
     """LQA from `start` (p,), dropping what falls below `threshold`: b (g, p), and which stopped."""
-    return penalty.for_each_lam(lambda one: _thresholded(loss, one, start, threshold, False))
+    return _thresholded(loss, penalty, start, threshold, reversible=False)
 
 
 @thresholded.defjvp
 def _thresholded_jvp(primals: _Arguments, tangents: _Arguments) -> tuple[Any, Any]:
     # The loop stops short of its fixed point, so the derivative has to go through the steps.
-    def run(loss: Loss, penalty: FoldedConcave, start: Array, least: Array) -> tuple[Array, Array]:
-        return penalty.for_each_lam(lambda one: _thresholded(loss, one, start, least, True))
-
-    return jax.jvp(run, primals, tangents)
+    return jax.jvp(partial(_thresholded, reversible=True), primals, tangents)
 
 
 def _coordinate_cycle(loss: Loss, penalty: FoldedConcave, b: Array, allowed: Array) -> Array:
@@ -183,7 +197,7 @@ def _newton_step(loss: Loss, penalty: FoldedConcave, b: Array) -> tuple[Array, A
     """
     descent = (loss.correlations(b) - penalty.derivative(b) * jnp.sign(b)) * (b != 0)
     curvature = penalty.curvature(b)
-    move = _solve(loss, curvature + damping(len(b)), b, descent)
+    move = _solve_downhill(loss, curvature + damping(len(b)), b, descent)
     gain, convex = jnp.sum(descent * move), jnp.sum(move * loss.gram.times(move))
     bend = convex + jnp.sum(curvature * move**2)
 
@@ -249,7 +263,7 @@ def _stationary_jvp(primals: _Arguments, tangents: _Arguments) -> tuple[Any, Any
         return (loss.correlations(path) - gradients) * (path != 0)
 
     def change(one: FoldedConcave, b: Array, push: Array) -> Array:
-        return _solve(loss, one.curvature(b), b, jnp.eye(len(b))) @ push
+        return _solve_downhill(loss, one.curvature(b), b, jnp.eye(len(b))) @ push
 
     push = jax.jvp(conditions, primals[:2], tangents[:2])[1]
     no_change = np.zeros(certified.shape, jax.dtypes.float0)

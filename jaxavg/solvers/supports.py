@@ -24,6 +24,11 @@ def damping(p: int) -> float:
     return 4 * p**0.5 * eps()
 
 
+def safe_damping(p: int) -> float:
+    """The same where there is no second try: rounding can leave G slightly indefinite."""
+    return 16 * damping(p)
+
+
 def least_pivot() -> float:
     """A column counts as dependent if it keeps under this share of its sum of squares.
 
