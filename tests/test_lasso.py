@@ -433,12 +433,12 @@ def test_gradient_through_the_default_grid_with_a_kept_column():
 
 def test_one_bad_member_of_a_batch_leaves_the_others():
     X, y = ref.random_data(0)
-    ys = np.array([y, y, y, y, np.where(np.arange(60) == 3, np.nan, y)])
-    lams, ratios = np.array([0.1, -1, np.nan, 0.1, 0.1]), np.array([1, 1, 1, 2.0, 1])
+    ys = np.array([y, y, y, y, y, np.where(np.arange(60) == 3, np.nan, y)])
+    lams, ratios = np.array([0.1, -1, np.nan, np.inf, 0.1, 0.1]), np.array([1, 1, 1, 1, 2.0, 1])
     fits = jax.jit(jax.vmap(lambda y, lam, r: ja.fit(ja.Lasso(lam, l1_ratio=r), X, y)))(
         ys, lams, ratios
     )
-    assert fits.status.tolist() == [0, *[ja.Status.BAD_PARAMETER] * 3, ja.Status.NOT_FINITE]
+    assert fits.status.tolist() == [0, *[ja.Status.BAD_PARAMETER] * 4, ja.Status.NOT_FINITE]
     assert_same(fits.coef[0], sklearn_fit(X, y, 0.1)[1])
     assert np.isnan(fits.coef[1:]).all()
 

@@ -185,6 +185,7 @@ def test_one_bad_member_of_a_batch_leaves_the_others():
     assert_allclose(fits.coef[0], ja.fit(SCAD, X, y).coef)
 
 
+@pytest.mark.slow
 def test_rotated_rows_give_the_fit_of_real_rows():
     dgp = ja.LinearDGP(n=40, beta=[3, 1.5, 0, 0, 2, 0], rho=0.5)
     study = ja.simulate(dgp, {"SCAD": SCAD}, reps=4, metrics=["coef"], progress=False)

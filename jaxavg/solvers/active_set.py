@@ -104,27 +104,30 @@ def _step(task: Task, twins: Array, solver: str, old: _State) -> _State:
     margin = line.b * signs - tolerance / 4 / (1 + lam * penalty.l2)  # less is rounding error
     leaves = signed & (signs != 0) & jnp.where(length == 1, margin <= 0, reach <= length)
 
+    # The certificate. Columns that should enter form a queue: unpenalised ones, then the worst.
     violation = penalty.violation(lam, line.b, line.correlations)
     wanted = (signs == 0) & (violation > tolerance)
-    urgency = jnp.where(wanted, jnp.where(signed, violation, np.inf), -np.inf)
-    solved, least_urgent, fall = minima(
+    queue = jnp.where(wanted, jnp.where(signed, -violation, -np.inf), np.inf)
+    solved, front, fall = minima(
         ~leaves & (wanted | (violation <= tolerance)),
-        -urgency,
+        queue,
         _falls_to_knots(penalty, lam, line, signs, margin, tolerance),
     )
     dependent = in_blocks & ~independent
-    certified = solved & sound & ~dependent & (least_urgent == np.inf)
+    certified = solved & sound & ~dependent & (front == np.inf)
 
     # A certified line fills the path as far as its next knot, and gives the next lam its start.
-    done = jnp.where(certified, count_leading(lam - lams <= fall), old.progress.done)
-    ahead = (np.arange(len(lams)) >= old.progress.done)[:, None]
+    rows = np.arange(len(lams))
+    served = (rows <= old.progress.done) | (lam - lams <= fall)
+    done = jnp.where(certified, count_leading(served), old.progress.done)
+    ahead = (rows >= old.progress.done)[:, None]
     path = jnp.where(ahead, line.lowered((lam - lams)[:, None]).b, old.progress.path)
     onward = line.lowered(lam - lams[jnp.minimum(done, len(lams) - 1)])
     progress = Progress(path, done)
 
     # Otherwise the support changes. In a tie the first column enters, as the rank rule asks.
-    worst = np.arange(len(b)) == jnp.argmax(urgency >= -least_urgent - tolerance)
-    enters = wanted & jnp.where(in_blocks, ~twins, solved & sound & worst)
+    first = np.arange(len(b)) == jnp.argmax(queue <= front + tolerance)
+    enters = wanted & jnp.where(in_blocks, ~twins, solved & sound & first)
     b = jnp.where(certified, onward.b, jnp.where(sound, (b + length * move) * ~leaves, b))
     signs = jnp.where(enters, jnp.sign(line.correlations), signs * ~(leaves & sound))
 

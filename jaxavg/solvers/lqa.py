@@ -116,7 +116,7 @@ class _Iterate(NamedTuple):
     steps: Array
 
 
-def _iterate(
+def _repeat_lqa(
     loss: Loss, penalty: FoldedConcave, start: Array, threshold: Array, reversible: bool
 ) -> tuple[Array, Array]:
     """LQA at one lam, or at a grid of them, on a last axis of b."""
@@ -154,10 +154,12 @@ def _thresholded(
     loss: Loss, penalty: FoldedConcave, start: Array, threshold: Array, reversible: bool
 ) -> tuple[Array, Array]:
     if len(start) > UNROLLED:
-        return penalty.for_each_lam(lambda one: _iterate(loss, one, start, threshold, reversible))
+        return penalty.for_each_lam(
+            lambda one: _repeat_lqa(loss, one, start, threshold, reversible)
+        )
     # With so few columns, a study is quicker if the grid is the last axis.
     penalty = replace(penalty, scale=penalty.scale[:, None])
-    b, converged = _iterate(loss, penalty, start[:, None], threshold, reversible)
+    b, converged = _repeat_lqa(loss, penalty, start[:, None], threshold, reversible)
     return b.T, converged
 
 
@@ -183,9 +185,8 @@ def _coordinate_cycle(loss: Loss, penalty: FoldedConcave, b: Array, allowed: Arr
 
     def update(j: Array, b: Array) -> Array:
         z = b[j] + loss.c[j] - G[j] @ b
-        return jnp.where(
-            np.arange(len(b)) == j, jnp.maximum(z - jnp.clip(z, -bound[j], bound[j]), floor[j]), b
-        )
+        shrunk = jnp.maximum(z - jnp.clip(z, -bound[j], bound[j]), floor[j])
+        return jnp.where(np.arange(len(b)) == j, shrunk, b)
 
     return lax.fori_loop(0, len(b), update, b)
 
