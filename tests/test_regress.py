@@ -106,6 +106,7 @@ def test_penalised_fits_take_columns_singly(data, estimator):
     assert_allclose(result.coef[1:], direct.coef)
     assert np.count_nonzero(result.coef[["g[T.south]", "g[T.west]"]]) == 1
     assert result.models().k.tolist() == [np.count_nonzero(result.coef)]
+    assert "g{[}T.west{]} & 0 \\\\\nb & " in result.to_latex()
 
 
 def test_callers_functions_and_variables(data):

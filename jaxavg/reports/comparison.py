@@ -13,9 +13,7 @@ from jaxavg.frames.formula import INTERCEPT
 from jaxavg.reports.tables import Report, TextTable
 
 _SHOWN = 0.005  # an inclusion nearer than this to 0 or 1 would print as that
-
-# The lines of a coefficient: what they show, and what encloses it.
-_LINES = {"estimate": "{}", "sd": "[{}]", "se": "({})"}
+_ERRORS = {"sd": "[{}]", "se": "({})"}  # the lines under an estimate
 
 
 class Estimates(NamedTuple):
@@ -84,9 +82,10 @@ class Comparison:
                 columns.append({(term, "estimate"): f"{share:.2f}" for term, share in shares})
         facts = ["Response"] * (len({each.response for each in everyone}) > 1) + ["Rows"]
         facts += dict.fromkeys(name for each in everyone for name in each.criterion)
-        keys = [(term, line) for term in terms for line in _LINES] + [(f, "fact") for f in facts]
+        keys = [(term, line) for term in terms for line in ("estimate", *_ERRORS)]
+        keys += [(fact, "fact") for fact in facts]
         body = [
-            [name * (line in ("estimate", "fact")), *cells]
+            ["" if line in _ERRORS else name, *cells]
             for name, line in keys
             if any(cells := [column.get((name, line), "") for column in columns])
         ]
@@ -94,10 +93,12 @@ class Comparison:
 
     def _entries(self, each: Estimates) -> Iterator[tuple[tuple[str, str], str]]:
         for term, row in each.table.to_dict("index").items():
-            for line, enclosed in _LINES.items():
-                if line == "estimate":
-                    yield (term, line), _number(row[line], self.digits, beside=row["se"])
-                elif row.get(line, 0) > 0:
+            if row["estimate"] == row["inclusion"] == 0:  # left out
+                yield (term, "estimate"), "0"
+                continue
+            yield (term, "estimate"), _number(row["estimate"], self.digits, beside=row["se"])
+            for line, enclosed in _ERRORS.items():
+                if row.get(line, 0) > 0:
                     yield (term, line), enclosed.format(_number(row[line], self.digits))
         yield ("Response", "fact"), each.response
         yield ("Rows", "fact"), f"{each.rows:,}"
@@ -116,12 +117,12 @@ class Comparison:
         ]
         if any(each.is_average for each in self.regressions.values()):
             notes.append("Inclusion is the total weight of the models that hold the term.")
+        if any("Criterion" in each.criterion for each in self.regressions.values()):
+            notes.append("Criterion is what the estimator minimised, on a scale of its own.")
         return notes
 
 
 def _number(value: float, digits: int, beside: float = math.nan) -> str:
     """To `digits` places, unless only zeros would show, in it and in its standard error."""
-    if value == 0:
-        return "0"
     vanishes = round(value, digits) == 0 and not round(beside, digits) > 0
     return f"{value:.2g}" if vanishes else f"{value:z.{digits}f}"
