@@ -36,7 +36,8 @@ from jaxavg.leastsq.status import FitError, Status
 from jaxavg.reports.study import Study
 from jaxavg.solvers.simplex_qp import simplex_qp
 lazy from jaxavg._regress import regress
-lazy from jaxavg.reports.regression import Regression, side_by_side
+lazy from jaxavg.reports.comparison import side_by_side
+lazy from jaxavg.reports.regression import Regression
 
 if TYPE_CHECKING:
     from jaxavg._sklearn import Classifier as Classifier

@@ -120,8 +120,13 @@ def test_arithmetic_on_truth_values_and_short_integers(term, expected):
     "term", ["I(t + t)", "I(t * 2)", "I(u * (t == 1))", "np.where(t == 1, u, 0)"]
 )
 def test_digits_in_text_are_not_computed_with(term):
-    with pytest.raises(ValueError, match="'t' looks numeric"):
+    with pytest.raises(ValueError, match=r"make it a column.*\n't' looks numeric"):
         Columns(term, DATA.assign(t=["1", "2"] * 30))
+
+
+def test_digits_in_text_hide_no_other_mistake():
+    with pytest.raises(ValueError, match="no column 'w'"):
+        Columns("I(t.astype(int) * w)", DATA.assign(t=["1", "2"] * 30))
 
 
 def test_new_rows_hold_text_where_the_fit_did():

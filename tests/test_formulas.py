@@ -57,6 +57,7 @@ def test_terms(right, expected):
         ("u:u", r"I\(u\*\*2\)"),
         ("u**0.5", r"I\(u\*\*0.5\)"),
         ("(u + v)**1.5", "For a power"),
+        ("u**(1/2)", r"I\(u\*\*\.\.\.\)"),
         ("u^-1", "Cannot parse"),
         ("2**u", r"I\(2\*\*x\)"),
         ("2:u", r"I\(2 \* x\)"),

@@ -261,7 +261,7 @@ def test_intervals_on_a_users_estimator_are_those_of_confint(data, kind):
     assert_allclose(np.c_[fit.se, fit.lower, fit.upper], result.tidy(0.8, kind=kind).iloc[1:, 2:])
     chosen = [name for name, coef in zip("abcd", fit.coef, strict=True) if coef]
     assert 0 < len(chosen) < 4 and ("sd:" in result.summary(kind=kind)) == (kind != "own")
-    assert ("{[}2.000{]}" in result.to_latex(kind=kind)) == (kind != "own")
+    assert ("{[}1.000{]}" in result.to_latex(kind=kind)) == (kind != "own")
     if kind == "naive":
         refit = smf.wls("y ~ " + " + ".join(chosen), data[1:], weights=weight[1:]).fit()
         assert_allclose(fit.se, refit.bse.reindex(list("abcd")).fillna(0))

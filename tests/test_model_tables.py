@@ -105,6 +105,7 @@ def test_select_lists_the_candidates_that_lost():
     assert len(result.plot("weights").axes[0].patches) == 1
 
 
+@SLOW
 def test_ranks_are_worked_out_where_the_fit_has_none(monkeypatch):
     monkeypatch.setattr(ranking, "_BLOCK", 100)
     data = DATA.assign(b=1e6 + 2 * DATA.a, c=0.1)

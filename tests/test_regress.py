@@ -296,6 +296,13 @@ def test_misread_exports(data, export, message):
         ols("y ~ .", pd.read_csv(io.StringIO(export(data))))
 
 
+def test_a_row_that_adds_up_can_be_allowed(data):
+    data.loc[N] = data.sum(numeric_only=True).to_dict() | {"g": "west"}
+    with pytest.raises(ValueError, match="allow_totals=True"):
+        ols(FORMULA, data)
+    same_coef(ols(FORMULA, data, allow_totals=True), smf.ols(FORMULA, data).fit())
+
+
 def test_shifted_columns_are_pointed_out(data):
     header, rows = data[["y", "a", "b"]].to_csv(index=False).split("\n", 1)
     with pytest.warns(UserWarning, match="'b', is empty.*index_col=False"):
@@ -312,7 +319,8 @@ def test_shifted_columns_are_pointed_out(data):
         ("y ~ a", {"sample_weight": [1, 2]}, "sample_weight has shape"),
         ("y ~ a", {"keep": ["b"]}, "keep names 'b'"),
         ("y ~ a", {"keep": [0]}, "keep takes the names"),
-        ("y ~ lgo(a)", {}, "lgo"),
+        ("y ~ lgo(a)", {}, "no function 'lgo'"),
+        ("y ~ a + y", {}, "'y' is also a term"),
         ("y ~ log(b - b)", {}, r"'log\(b - b\)' is infinite in row 0"),
         ("y ~ C(g, levels=['north', 'south'])", {}, "level 'west'"),
         ("g ~ a", {}, "'g' must hold numbers"),

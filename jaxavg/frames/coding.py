@@ -97,8 +97,6 @@ class Coding:
             return on_levels(repr(label), values.where(rows), self.levels).codes
         if values.ndim == 1:
             return numbers(label, values)[None]
-        if [f"{label}[{name}]" for name in values.columns] != self.full.names:
-            raise ValueError(f"{label!r} gives other columns here than it gave in the fit.")
         return values.to_numpy(float).T
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxavg.frames.misread import check_numerals, explain_absence
+from jaxavg.frames.misread import explain_absence, explain_numerals
 from jaxavg.frames.steps import (
     HANDLE_GAPS,
     POWERS,
@@ -62,11 +62,10 @@ def columns_in(node: ast.AST) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name in found if name is not None))
 
 
-def blame_text(table: Table, columns: Iterable[str]) -> None:
-    """Raise if one of these columns holds numbers as text."""
-    for name in columns:
-        if is_text(table[name]):
-            check_numerals(name, table[name])
+def blame_text(table: Table, columns: Iterable[str]) -> str:
+    """What to do if one of these columns holds numbers as text; else ""."""
+    texts = (name for name in columns if name in table and is_text(table[name]))
+    return next(filter(None, (explain_numerals(name, table[name]) for name in texts)), "")
 
 
 class Recorder:
@@ -100,6 +99,8 @@ class Recorder:
             try:
                 step = Constant(look_up(node.id, self.caller, node in self.called), handled)
             except KeyError:
+                if node in self.called:
+                    raise ValueError(f"no function {node.id!r} is in scope. Import it.") from None
                 raise ValueError(explain_absence(node.id, self.table.names)) from None
         else:
             return self._operate(node, handled)
@@ -112,8 +113,10 @@ class Recorder:
         values = [operand.value for operand in operands]
         step = replace(self._describe(template, _name_of(node), steps, values), handled=handled)
         result = step.apply(operands, self.table.index)
-        if any(map(is_text, values)) and (step.arithmetic or _is_foregone(result.value)):
-            blame_text(self.table, columns_in(node))  # "1" + "1" is "11", and "1" == 1 is False
+        # "1" + "1" is "11", and "1" == 1 is False.
+        is_suspect = any(map(is_text, values)) and (step.arithmetic or _is_foregone(result.value))
+        if is_suspect and blame_text(self.table, columns_in(node)):
+            raise ValueError("it works on text. If you mean that, make it a column of the data.")
         # What no new row can change is stored as its value, and so lets go of its operands.
         if all(isinstance(operand, Constant) for operand in steps):
             is_fixed = not (callable(result.value) and "lambda" in step.source)  # or none pickles

@@ -80,7 +80,9 @@ class Formula:
                     "sign or product inside it, as in offset(-a * b)."
                 )
         terms = tuple(term for term in right if term and term[0] not in offsets)
-        labels = tuple(map(_label, terms))
+        if (response,) in terms:
+            raise ValueError(f"The response {response.label!r} is also a term: take it out there.")
+        labels = tuple(":".join(variable.label for variable in term) for term in terms)
         formula = cls(response, () in right, terms, labels, tuple(offsets.values()))
         _check_count(terms)
         for variable in formula.variables:
@@ -180,7 +182,8 @@ class _Parser:
         if symbol in ("+", "-"):
             return self.terms(node.args[0]) if symbol == "+" else {}
         if symbol in ("**", "^"):
-            return _power(self.terms(node.args[0]), self._reveal(_text(node.args[1])))
+            base, power = node.args
+            return _power(self.terms(base), self._reveal(getattr(power, "token", "...")))
         left, right = map(self.terms, node.args[:: -1 if symbol == "in" else 1])
         if symbol in ("/", "in"):
             parents = tuple(dict.fromkeys(v for term in left.values() for v in term))
@@ -233,18 +236,6 @@ def _as_python(piece: str) -> str:
 
 def _symbol(node: _Node) -> str | None:
     return node.operator.symbol if isinstance(node, ASTNode) else None
-
-
-def _text(node: _Node) -> str:
-    """A number as it was written, sign included."""
-    if isinstance(node, Token):
-        return node.token
-    symbol, operands = node.operator.symbol, list(map(_text, node.args))
-    return symbol + operands[0] if len(operands) == 1 else f"({symbol.join(operands)})"
-
-
-def _label(term: Term) -> str:
-    return ":".join(variable.label for variable in term)
 
 
 def _set_of(terms: Iterable[Term]) -> _Terms:

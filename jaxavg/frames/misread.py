@@ -41,17 +41,17 @@ def explain_absence(name: str, columns: Sequence[str]) -> str:
 
 def refuse_text(name: str, column: pd.Series) -> NoReturn:
     """Raise for a column that must be numeric and is not."""
-    check_numerals(name, column)
     example = column.dropna().iloc[0]
     raise ValueError(
-        f"{name!r} must hold numbers, but holds {example!r} (type {column.dtype}). Recode it: "
+        explain_numerals(name, column)
+        or f"{name!r} must hold numbers, but holds {example!r} (type {column.dtype}). Recode it: "
         f"I({quoted(name)} == {example!r}) gives 0 or 1. For a response with two outcomes, pass "
         "family='binomial'."
     )
 
 
-def check_numerals(name: str, column: pd.Series, factor: bool = False) -> None:
-    """Raise if most of a column's text, placeholders aside, looks like numbers.
+def explain_numerals(name: str, column: pd.Series, factor: bool = False) -> str:
+    """What to do if most of a column's text, placeholders aside, looks like numbers; else "".
 
     Where it may be a `factor`, a few plain numbers, bands and words pass.
     """
@@ -59,17 +59,15 @@ def check_numerals(name: str, column: pd.Series, factor: bool = False) -> None:
     filled = counts[[not _PLACEHOLDER.fullmatch(text) for text in counts.index]]
     numerals = filled[[bool(_NUMBER.fullmatch(text)) for text in filled.index]]
     if 2 * numerals.sum() <= filled.sum() and 2 * len(numerals) <= len(filled):
-        return
+        return ""
     unreadable = counts.index[pd.to_numeric(counts.index, errors="coerce").isna()]
     misread = [text for text in counts.index if _is_misread(text)]
     if factor and len(counts) <= _BANDS and not misread:
-        return
+        return ""
     example = [*misread, *unreadable, *counts.index][0]
-    raise ValueError(
+    return (
         f"{name!r} looks numeric but holds text, such as {example!r}. Read the file with "
         "decimal=, thousands= or na_values=, or strip signs and spaces and use pandas.to_numeric."
-        + _on_purpose(name)
-        * factor
     )
 
 
@@ -88,7 +86,8 @@ def check_factor(name: str, column: pd.Series) -> None:
             f"{name!r} holds dates as text, such as {levels[0]!r}. Use pandas.to_datetime, and "
             f"then a number such as days since a date.{_on_purpose(name)}"
         )
-    check_numerals(name, column, factor=True)
+    if numerals := explain_numerals(name, column, factor=True):
+        raise ValueError(numerals + _on_purpose(name))
     spellings: dict[str, str] = {}
     for text in levels:
         if _PLACEHOLDER.fullmatch(text):

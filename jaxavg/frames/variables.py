@@ -82,8 +82,8 @@ def _explained(variable: Variable, table: Table) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        blame_text(table, [name for name in variable.columns if name in table])
-        raise ValueError(f"Cannot evaluate {variable.label!r}: {error}") from error
+        reasons = f"{error}\n{blame_text(table, variable.columns)}".rstrip()
+        raise ValueError(f"Cannot evaluate {variable.label!r}: {reasons}") from error
 
 
 def _as_values(label: str, result: Computed, table: Table) -> Values:

@@ -4,16 +4,64 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
 from jaxavg.backend.arguments import require_count
 from jaxavg.frames.formula import INTERCEPT
+from jaxavg.frames.table import PerRow
+from jaxavg.reports.coefficients import SD_MEANING, coefficients, request_for
+from jaxavg.reports.naming import criterion_name
+from jaxavg.reports.summary import response_notes
 from jaxavg.reports.tables import Report, TextTable
+
+if TYPE_CHECKING:
+    from jaxavg.reports.regression import Regression
 
 _SHOWN = 0.005  # an inclusion nearer than this to 0 or 1 would print as that
 _ERRORS = {"sd": "[{}]", "se": "({})"}  # the lines under an estimate
+
+
+def side_by_side(
+    results: Mapping[str, Regression],
+    *,
+    digits: int = 3,
+    kind: str | None = None,
+    cluster: PerRow | None = None,
+) -> Comparison:
+    """One table of several regressions, as a paper prints it.
+
+    Each estimate has its standard error under it, and an average has its inclusion beside it. A
+    term is 0 where an estimator left it out, and blank where the formula lacks it. The result
+    prints, shows in a notebook, and has `to_latex()` and the numbers as a DataFrame, `table`.
+
+    Args:
+        results: what `regress` returned, under the labels of the columns.
+        digits: decimal places. A number that would show only zeros gets more.
+        kind, cluster: which standard errors, as in `Regression.confint`.
+
+    >>> import jaxavg as ja
+    >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
+    >>> line, curve = (ja.regress(ja.OLS(), f"y ~ {term}", data) for term in ("x", "sqrt(x)"))
+    >>> print(ja.side_by_side({"line": line, "curve": curve}, digits=2))  # doctest: +ELLIPSIS
+                 line   curve
+    Intercept    1.40    0.58
+               (0.85)  (1.89)
+    x            1.80
+               (0.42)
+    sqrt(x)              3.59
+                       (1.22)
+    ...
+    """
+    given = list(results.values()) if isinstance(results, Mapping) else []
+    if not (given and all(hasattr(result, "inference") for result in given)):
+        raise ValueError(
+            "side_by_side takes a dict from labels to what `regress` returned, such as "
+            "{'MMA': a, 'Lasso': b}."
+        )
+    shown = {str(label): Estimates.of(result, kind, cluster) for label, result in results.items()}
+    return Comparison(shown, digits)
 
 
 class Estimates(NamedTuple):
@@ -24,6 +72,23 @@ class Estimates(NamedTuple):
     rows: int
     criterion: dict[str, float]  # under its name, if the fit has one
     notes: list[str]
+
+    @classmethod
+    def of(cls, result: Regression, kind: str | None, cluster: PerRow | None) -> Estimates:
+        request, value = request_for(result, None, cluster, kind), result.fit.criterion
+        table, gaps = coefficients(result, request)
+        notes = list(response_notes(result))
+        if "sd" in table:
+            notes.append(f"In brackets, {SD_MEANING}")
+        if table["se"].notna().any():
+            notes.append(f"In parentheses, standard errors {request.meaning(result.spec.family)}")
+        return cls(
+            table.filter(["estimate", "sd", "se", "inclusion"]),
+            result.encoding.formula.response.label,
+            result.nobs,
+            {} if value is None else {criterion_name(result.estimator): float(value)},
+            notes + gaps,
+        )
 
     @property
     def is_average(self) -> bool:

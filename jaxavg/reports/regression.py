@@ -1,38 +1,33 @@
 """What `regress` returns."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 lazy from matplotlib.figure import Figure
 
 from jaxavg.backend.arguments import require_count
 from jaxavg.backend.host import elementwise
-from jaxavg.estimators.intervals import Intervals
 from jaxavg.frames.encoding import Encoding
-from jaxavg.frames.formula import INTERCEPT
 from jaxavg.frames.rows import CompleteRows
 from jaxavg.frames.table import PerRow, Table
 from jaxavg.leastsq.families import FAMILIES
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.spec import Spec
-from jaxavg.reports.clusters import numbered
-from jaxavg.reports.comparison import Comparison, Estimates
-from jaxavg.reports.intervals import Inference, Request
-from jaxavg.reports.naming import Naming, criterion_name, describe
+from jaxavg.reports.coefficients import coefficients, labelled, request_for
+from jaxavg.reports.comparison import side_by_side
+from jaxavg.reports.intervals import Inference
+from jaxavg.reports.naming import Naming, describe
 from jaxavg.reports.ranking import best_first, criteria, deltas, ranks
-from jaxavg.reports.summary import response_notes, summarise
+from jaxavg.reports.summary import summarise
 from jaxavg.reports.tables import Report
 lazy from jaxavg.reports.regression_plot import plot
 
 type Clusters = PerRow | None
-
-_SD = "the estimator's own measure, such as a posterior standard deviation."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,13 +68,13 @@ class Regression:
     @property
     def coef(self) -> pd.Series:
         """The coefficients by name, led by "Intercept" if there is one."""
-        return self._labelled("estimate", self.fit.intercept, self.fit.coef)
+        return labelled(self, "estimate", self.fit.intercept, self.fit.coef)
 
     @property
     def inclusion(self) -> pd.Series:
         """The total weight of the models that hold each column, and 0 if it was aliased."""
         aliased = False if self.fit.aliased is None else self.fit.aliased
-        return self._labelled("inclusion", 1, np.where(aliased, 0, self.fit.inclusion))
+        return labelled(self, "inclusion", 1, np.where(aliased, 0, self.fit.inclusion))
 
     @property
     def nobs(self) -> int:
@@ -138,12 +133,15 @@ class Regression:
         """
         table, encoding = Table(data), self.encoding
         terms = set(np.compress((np.asarray(self.fit.coef) != 0) | interval, encoding.term_of))
-        request, predicted = self._request(level, cluster, kind), np.full((len(table), 3), np.nan)
+        request, predicted = (
+            request_for(self, level, cluster, kind),
+            np.full((len(table), 3), np.nan),
+        )
         gaps: dict[str, None] = {}
         for rows, X, known in encoding.apply(table, self.rows.table, terms, offset):
             predicted[rows, 0] = self.fit.predict(X, known)
             if interval:
-                limits, reasons = self._inference.of_predictor(request, X)
+                limits, reasons = self.inference.of_predictor(request, X)
                 limits += 0 if known is None else known[:, None]
                 predicted[rows, 1:] = elementwise(FAMILIES[self.spec.family].mean, limits)
                 gaps |= dict.fromkeys(reasons)
@@ -174,12 +172,12 @@ class Regression:
         if top is not None:
             require_count("top", top, 1)
         order = best_first(self.fit)[:top]
-        models = np.asarray(self.fit.models)[order]
+        models, naming = np.asarray(self.fit.models)[order], Naming.of(self.encoding, self.fit)
         table = {
             "weight": np.asarray(self.fit.weights)[order],
             "size": np.count_nonzero(models, axis=1),
-            "terms": [self._naming.terms(model) for model in models],
-            "model": [self._naming.brief(model) for model in models],
+            "terms": [naming.terms(model) for model in models],
+            "model": [naming.brief(model) for model in models],
             "k": ranks(self.fit, order, self.rows, self.spec.intercept),
             "criterion": criteria(self.fit)[order],
             "delta": deltas(self.fit)[order],
@@ -207,7 +205,7 @@ class Regression:
         >>> ja.regress(ja.OLS(), "y ~ x", data).confint(0.9).loc["x"].round(2).to_dict()
         {'lower': 0.82, 'upper': 2.78}
         """
-        table, gaps = self._tidy(self._request(level, cluster, kind))
+        table, gaps = coefficients(self, request_for(self, level, cluster, kind))
         return _warned(table[["lower", "upper"]], gaps)
 
     def tidy(
@@ -223,7 +221,8 @@ class Regression:
         >>> ja.regress(ja.OLS(), "y ~ x", data).tidy().loc["x"].round(2).to_dict()
         {'estimate': 1.8, 'inclusion': 1.0, 'se': 0.42, 'lower': 0.48, 'upper': 3.12}
         """
-        return _warned(*self._tidy(self._request(level, cluster, kind)))
+        table, gaps = coefficients(self, request_for(self, level, cluster, kind))
+        return _warned(table.drop(columns="sd", errors="ignore"), gaps)
 
     def summary(
         self, level: float | None = None, cluster: Clusters = None, *, kind: str | None = None
@@ -240,12 +239,7 @@ class Regression:
         >>> ja.regress(ja.OLS(), "y ~ x", data).summary().splitlines()[:3]
         ['OLS()', 'y ~ x', '5 rows; centred R-squared 0.900; criterion 0.72']
         """
-        request = self._request(level, cluster, kind)
-        table, gaps = self._reported(request)
-        lead = f"se, lower, upper: standard errors and {100 * request.level:g}% intervals"
-        notes = [f"sd: {_SD}"] * ("sd" in table)
-        notes += [f"{lead} {request.meaning(self.spec.family)}"] * bool(table["se"].notna().any())
-        return summarise(self, self._naming, table, [*notes, *gaps])
+        return summarise(self, request_for(self, level, cluster, kind))
 
     def to_latex(
         self, digits: int = 3, *, kind: str | None = None, cluster: Clusters = None
@@ -290,99 +284,9 @@ class Regression:
         return state | {"rows": self.rows._replace(table=table), "is_copy": True}
 
     @cached_property
-    def _naming(self) -> Naming:
-        return Naming.of(self.encoding, self.fit)
-
-    def _labelled(self, name: str, first: ArrayLike, values: ArrayLike) -> pd.Series:
-        skip = not self.spec.intercept
-        index = pd.Index([INTERCEPT, *self.encoding.names][skip:], name="term")
-        return pd.Series(np.append(np.asarray(first), np.asarray(values))[skip:], index, name=name)
-
-    @cached_property
-    def _inference(self) -> Inference:
+    def inference(self) -> Inference:
+        """What the reports compute their intervals with, and keep between calls."""
         return Inference(self.fit, self.spec, self.rows)
-
-    def _request(self, level: float | None, cluster: Clusters, kind: str | None) -> Request:
-        name = cluster if isinstance(cluster, str) else None
-        if self.is_copy and name is not None and name not in self.rows.table:
-            raise ValueError(
-                f"A pickled or copied result holds only its formula's columns, and not {name!r}. "
-                f"Pass a label for each row, as in cluster=data[{name!r}]."
-            )
-        default = self.estimator if isinstance(self.estimator, Intervals) else Intervals
-        return Request(
-            default.kind if kind is None else kind,
-            default.level if level is None else level,
-            None if cluster is None else numbered(cluster, self.rows),
-            name,
-        )
-
-    def _tidy(self, request: Request) -> tuple[pd.DataFrame, list[str]]:
-        """The table, and why any of its intervals are absent."""
-        coef = self.coef
-        limits, gaps = self._inference.of_coefficients(request, list(coef.index))
-        errors = pd.DataFrame(limits, coef.index, ["se", "lower", "upper"])
-        return pd.concat([coef, self.inclusion, errors], axis=1), gaps
-
-    def _reported(self, request: Request) -> tuple[pd.DataFrame, list[str]]:
-        """`_tidy`, with `sd` if the estimator has errors of its own that are not the ones shown."""
-        (table, gaps), fit = self._tidy(request), self.fit
-        if not (fit.se is None or isinstance(self.estimator, Intervals) or request.kind == "own"):
-            table.insert(1, "sd", self._labelled("sd", fit.intercept_se or np.nan, fit.se))
-        return table, gaps
-
-    def _estimates(self, kind: str | None, cluster: Clusters) -> Estimates:
-        request = self._request(None, cluster, kind)
-        (table, gaps), value = self._reported(request), self.fit.criterion
-        meaning = f"In parentheses, standard errors {request.meaning(self.spec.family)}"
-        notes = [*response_notes(self), *[f"In brackets, {_SD}"] * ("sd" in table)]
-        return Estimates(
-            table.filter(["estimate", "sd", "se", "inclusion"]),
-            self.encoding.formula.response.label,
-            self.nobs,
-            {} if value is None else {criterion_name(self.estimator): float(value)},
-            notes + [meaning] * bool(table["se"].notna().any()) + gaps,
-        )
-
-
-def side_by_side(
-    results: Mapping[str, Regression],
-    *,
-    digits: int = 3,
-    kind: str | None = None,
-    cluster: Clusters = None,
-) -> Comparison:
-    """One table of several regressions, as a paper prints it.
-
-    Each estimate has its standard error under it, and an average has its inclusion beside it. A
-    term is 0 where an estimator left it out, and blank where the formula lacks it. The result
-    prints, shows in a notebook, and has `to_latex()` and the numbers as a DataFrame, `table`.
-
-    Args:
-        results: what `regress` returned, under the labels of the columns.
-        digits: decimal places. A number that would show only zeros gets more.
-        kind, cluster: which standard errors, as in `Regression.confint`.
-
-    >>> import jaxavg as ja
-    >>> data = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 4, 8, 8]}
-    >>> line, curve = (ja.regress(ja.OLS(), f"y ~ {term}", data) for term in ("x", "sqrt(x)"))
-    >>> print(ja.side_by_side({"line": line, "curve": curve}, digits=2))  # doctest: +ELLIPSIS
-                 line   curve
-    Intercept    1.40    0.58
-               (0.85)  (1.89)
-    x            1.80
-               (0.42)
-    sqrt(x)              3.59
-                       (1.22)
-    ...
-    """
-    given = list(results.values()) if isinstance(results, Mapping) else []
-    if not (given and all(isinstance(result, Regression) for result in given)):
-        raise ValueError(
-            "side_by_side takes a dict from labels to what `regress` returned, such as "
-            "{'MMA': a, 'Lasso': b}."
-        )
-    return Comparison({str(k): r._estimates(kind, cluster) for k, r in results.items()}, digits)
 
 
 def _warned(table: pd.DataFrame, gaps: Iterable[str]) -> pd.DataFrame:

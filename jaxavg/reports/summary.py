@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from jaxavg.frames.misread import listing
 from jaxavg.leastsq.fit import Fit
+from jaxavg.reports.coefficients import SD_MEANING, coefficients
+from jaxavg.reports.intervals import Request
 from jaxavg.reports.naming import Naming, describe
 from jaxavg.reports.ranking import best_first, deltas
 from jaxavg.reports.tables import Report, TextTable
@@ -19,8 +20,13 @@ _LEADING = 5  # models that the summary lists
 _NAMED = 20  # aliased columns that it names
 
 
-def summarise(result: Regression, naming: Naming, tidy: pd.DataFrame, notes: list[str]) -> Report:
-    if tidy["lower"].isna().all():
+def summarise(result: Regression, request: Request) -> Report:
+    naming, (tidy, gaps) = Naming.of(result.encoding, result.fit), coefficients(result, request)
+    notes = [f"sd: {SD_MEANING}"] if "sd" in tidy else []
+    if tidy["lower"].notna().any():
+        lead = f"se, lower, upper: standard errors and {100 * request.level:g}% intervals"
+        notes.append(f"{lead} {request.meaning(result.spec.family)}")
+    else:
         tidy = tidy.drop(columns=["se", "lower", "upper"])
     columns = [
         [f"{share:.2f}" for share in tidy[name]]
@@ -35,7 +41,7 @@ def summarise(result: Regression, naming: Naming, tidy: pd.DataFrame, notes: lis
     ]
     if len(order := best_first(result.fit)) > 1:
         parts.append(_leading_models(result.fit, order, naming))
-    return Report.of(*parts, [*_remarks(result, naming), *notes])
+    return Report.of(*parts, [*_remarks(result, naming), *notes, *gaps])
 
 
 def _leading_models(fit: Fit, order: np.ndarray, naming: Naming) -> TextTable:
