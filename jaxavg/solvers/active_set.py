@@ -117,7 +117,7 @@ def _step(task: Task, twins: Array, solver: str, old: _State) -> _State:
     certified = solved & sound & ~dependent & (front == np.inf)
 
     # A certified line fills the path as far as its next knot, and gives the next lam its start.
-    rows = np.arange(len(lams))
+    rows = jnp.arange(len(lams))
     served = (rows <= old.progress.done) | (lam - lams <= fall)
     done = jnp.where(certified, count_leading(served), old.progress.done)
     ahead = (rows >= old.progress.done)[:, None]

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxavg.backend.batching import when
+from jaxavg.backend.batching import looped, when
 from jaxavg.backend.linalg import cholesky, diagonal, eps, poison, restrict, tiny
 from jaxavg.backend.options import full_precision
 from jaxavg.backend.pytrees import is_traced
@@ -79,7 +79,7 @@ def _solve(Q: Array, c: Array, allowed: Array) -> tuple[Array, Array]:
         return jnp.ones(1) * poison(allowed[0] & jnp.isfinite(Q[0, 0] + c[0])), jnp.bool(True)
     fixed = *lax.stop_gradient((Q, c)), allowed
     w, solved = _in_closed_form(*fixed)
-    w, solved, convex = when(~solved, lambda: _by_iteration(*fixed), (w, solved, solved))
+    w, solved, convex = when(~solved, lambda: looped(_by_iteration)(*fixed), (w, solved, solved))
     return at_optimum(Q, c, w) * poison(solved & convex), convex
 
 
