@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxavg.backend.linalg import gradient_only
+from jaxavg.backend.linalg import gradient_only, minima
 from jaxavg.backend.products import quick_rows
 from jaxavg.candidates.base import Candidates
 from jaxavg.candidates.listed import Listed
@@ -54,9 +54,9 @@ def optimal_average(
         solver: "jaxopt" runs the solver's first stage to convergence.
     """
     costs = jnp.broadcast_to(cost(candidates), candidates.k.shape) * 1.0
-    broken = jnp.any(candidates.valid & ~(costs > -np.inf))
     allowed = candidates.valid & (costs != np.inf)
-    costs = jnp.where(allowed & ~broken, costs, 0)
+    finite, none_allowed = minima(~allowed | (costs > -np.inf), ~allowed)
+    costs = jnp.where(allowed & finite, costs, 0)
 
     few = len(costs) <= max(_DENSE, _most_with_weight(candidates.problem, loo))
     if isinstance(candidates, Nested) or (isinstance(candidates, Listed) and few):
@@ -68,8 +68,8 @@ def optimal_average(
 
     criterion = (best.value + (0 if loo else candidates.base_rss)) / candidates.n
     return best.candidates.average(best.weights, criterion).or_failure(
-        failure(~jnp.any(allowed), Status.NO_CANDIDATE),
-        failure(broken, Status.BAD_RESULT),
+        failure(none_allowed, Status.NO_CANDIDATE),
+        failure(~finite, Status.BAD_RESULT),
         best.status,
     )
 
@@ -104,7 +104,7 @@ def _by_working_sets(
     """
     problem = candidates.problem
     columns, room = _columns(candidates, loo), _most_with_weight(problem, loo)
-    twins = problem.is_wide or ~jnp.all(problem.factor.active)
+    twins = problem.is_wide or problem.rarely(~jnp.all(problem.factor.active), lambda: True, False)
     index, found, w, status = generate(columns, costs, allowed, room, twins, solver)
 
     def finished(residuals: Array, costs: Array) -> tuple[Array, Array]:

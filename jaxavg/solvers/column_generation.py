@@ -79,8 +79,9 @@ def generate(
 
         # Judge them by their own residuals, which are more exact than the projection.
         fresh = columns.take(entrants)
-        gaps = mean @ (mean[:, None] - fresh) + cost - offsets[entrants]
-        size = jnp.abs(mean) @ (jnp.abs(fresh) + (jnp.abs(residuals) @ w)[:, None])
+        gaps = jnp.sum(mean * (mean - fresh.T), axis=1) + cost - offsets[entrants]
+        terms = jnp.abs(fresh.T) + jnp.sum(jnp.abs(residuals) * w, axis=1)
+        size = jnp.sum(jnp.abs(mean) * terms, axis=1)
         new &= (old.number == 0) | (gaps > rounding(size + abs(cost) + abs(costs[entrants])))
 
         stay = jnp.argsort(w == 0)[:room]

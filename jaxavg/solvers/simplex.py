@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxavg.backend.linalg import diagonal, eps, invert_psd, restrict, tiny
+from jaxavg.backend.linalg import diagonal, eps, invert_psd, minima, restrict, tiny
 from jaxavg.backend.products import inner_products
 from jaxavg.solvers.gram import Gram
 from jaxavg.solvers.isotonic import isotonic
@@ -129,7 +129,7 @@ def _descend(
     """Minimise x'Hx / 2 + b'x over a set, on which `project` projects in the diagonal `metric`."""
     # In that metric, this bounds the Hessian's eigenvalues, and so gives a safe step.
     root = lax.rsqrt(metric)
-    steps = 1 / (metric * jnp.max(root * (jnp.abs(H) @ root), initial=1))
+    steps = 1 / (metric * jnp.max(root * jnp.sum(jnp.abs(H) * root, axis=1), initial=1))
 
     def objective(x: Array) -> tuple[Array, Array]:
         gradient = H @ x + b
@@ -166,26 +166,27 @@ def finish(Q: Array, c: Array, allowed: Array, start: Array) -> tuple[Array, Arr
         solution, pivots = solve_on_support(Gram(face.H), face.ridge, face.free, side)
         # jaxopt may spread weight over models that others span. The repairs never do.
         spanned = (old.steps == 0) & face.free & ~(pivots > least_pivot() * face.size)
-        move = jnp.where(jnp.any(spanned), 0, face.move(solution[:, 0]))
+        move = face.move(solution[:, 0])
         reach = jnp.where(move < 0, old.w / -move, np.inf)
-        length = jnp.min(reach, initial=1)
-        support = old.support & (reach > length) & ~spanned
-        w = jnp.maximum(old.w + length * move, 0) * support
+        length, independent = minima(jnp.minimum(reach, 1), ~spanned)
+        support = old.support & jnp.where(independent, reach > length, ~spanned)
+        w = jnp.where(independent, jnp.maximum(old.w + length * move, 0), old.w) * support
         w /= jnp.sum(w)
 
-        # How far each gradient lies below the mean one, in units of its rounding error.
-        gradient, size = Q @ w + c, jnp.abs(Q) @ w + jnp.abs(c)
-        gaps = allowed * (gradient @ w - gradient) / rounding(size + size @ w)
-        solved, worst = jnp.all(jnp.abs(gaps) * support <= 1), jnp.max(gaps)
-        enters = models == jnp.argmax(gaps > jnp.maximum(worst - 1, 1))  # the first in a tie
-        support |= enters & solved & (worst > 1)
-        return _Iterate(w, support, solved & (worst <= 1), old.steps + 1)
+        # How far each gradient lies from the mean one, in units of its rounding error.
+        gradient, size = Q @ w + c, jnp.sum(jnp.abs(Q) * w, axis=1) + jnp.abs(c)
+        gaps = allowed * (gradient - gradient @ w) / rounding(size + size @ w)
+        solved, lowest = minima(jnp.abs(gaps) * support <= 1, gaps)
+        enters = models == jnp.argmax(gaps < jnp.minimum(lowest + 1, -1))  # the first in a tie
+        support |= enters & solved & (lowest < -1)
+        return _Iterate(w, support, solved & (lowest >= -1), old.steps + 1)
 
     def unfinished(state: _Iterate) -> Array:
         return ~state.certified & (state.steps < step_limit(len(c))) & jnp.isfinite(state.w.sum())
 
     start = jnp.where(allowed & (start > eps() ** 0.5), start, 0)
-    start = jnp.where(jnp.sum(start) > 0, start / jnp.sum(start), models == jnp.argmax(allowed))
+    total = jnp.sum(start)
+    start = jnp.where(total > 0, start / total, models == jnp.argmax(allowed))
     end = lax.while_loop(unfinished, step, _Iterate(start, start > 0, jnp.bool(0), jnp.int32(0)))
     return end.w, end.certified
 
