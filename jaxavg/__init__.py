@@ -20,6 +20,7 @@ from jaxavg.dgps.sample import Sample
 from jaxavg.dgps.split import SplitDGP
 from jaxavg.estimators.averaged import Averaged
 from jaxavg.estimators.base import continuous, estimator
+from jaxavg.estimators.bayes import Bayes
 from jaxavg.estimators.data import Data
 from jaxavg.estimators.intervals import Intervals
 from jaxavg.estimators.jma import JMA
@@ -31,6 +32,7 @@ from jaxavg.estimators.ols import OLS
 from jaxavg.estimators.select import Select
 from jaxavg.estimators.smoothed import Smoothed
 from jaxavg.estimators.stepwise import Stepwise
+from jaxavg.estimators.wals import WALS
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.status import FitError, Status
 from jaxavg.reports.study import Study
@@ -60,7 +62,9 @@ __all__ = [
     "LQA",
     "MMA",
     "OLS",
+    "WALS",
     "Averaged",
+    "Bayes",
     "Candidates",
     "Data",
     "DerivativeError",

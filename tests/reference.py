@@ -1,6 +1,7 @@
 """Slow, plain NumPy and quadprog versions of the estimators, which share no code with jaxavg."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import quadprog
@@ -97,3 +98,40 @@ def information(criterion, rss, k, n):
         extra = 2 * (k + 1) * (k + 2) / np.maximum(n - k - 2, 1e-300)
         return np.where(n - k - 2 > 0, information("aic", rss, k, n) + extra, np.inf)
     return n * np.log(rss / n) + k * (2 if criterion == "aic" else np.log(n))
+
+
+def fits(X, y, models, weight=None, intercept=True, first=()):
+    """Coefficients (m, 1 + p), ranks, RSS, and the diagonals (m, 1 + p) of the inverses of X'WX.
+
+    The columns `first` come before the others under the rank rule.
+    """
+    weight = np.ones(len(y)) if weight is None else weight
+    root = np.sqrt(weight / weight[weight > 0].mean())
+    design, rows = np.column_stack([np.ones(len(y)), X]) * root[:, None], []
+    for model in models:
+        wanted, used = [0] * intercept + [1 + j for j in (*first, *np.flatnonzero(model))], []
+        for j in dict.fromkeys(wanted):
+            left = np.linalg.qr(design[:, [*used, j]], mode="r")[-1, -1]
+            used += [j] * bool(abs(left) > 1e-10 * np.linalg.norm(design[:, j]))
+        q, r = np.linalg.qr(design[:, used])
+        coef, bread = np.zeros((2, design.shape[1]))
+        coef[used], bread[used] = np.linalg.solve(r, y * root @ q), np.sum(np.linalg.inv(r) ** 2, 1)
+        rows.append((coef, len(used), np.sum((y * root - q @ (y * root @ q)) ** 2), bread))
+    return map(np.array, zip(*rows, strict=True))
+
+
+def posterior(X, y, models, g, prior=0.5, terms=None, keep=(), weight=None, intercept=True):
+    """Under the g-prior: weights, inclusion, and means and standard deviations, intercept first."""
+    n = len(y) if weight is None else np.count_nonzero(weight)
+    (base,), (r,), (tss,), (base_bread,) = fits(X, y, [[False]], weight, intercept, keep)
+    coefs, k, rss, breads = fits(X, y, models, weight, intercept, keep)
+    terms = models.sum(axis=1) if terms is None else terms
+    odds = (prior / (1 - prior)) ** terms * (1 + g) ** (-(k - r) / 2)
+    w = odds * (1 + g * rss / tss) ** (-(n - r) / 2)
+    w /= w.sum()
+    means = (base + g * coefs) / (1 + g)
+    variances = ((tss + g * rss) / (n - r - 2))[:, None] * (base_bread + g * breads) / (1 + g) ** 2
+    sd = np.sqrt(w @ (variances + (means - w @ means) ** 2))
+    found = SimpleNamespace(weights=w, inclusion=w @ models, mean=w @ means, sd=sd)
+    found.largest_covariance = (np.abs(X.mean(axis=0)) @ sd[1:]) ** 2
+    return found

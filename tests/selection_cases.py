@@ -23,6 +23,8 @@ def cases():
     for seed in range(4):
         X, y = tangled(seed, 526, 29)
         found[f"large{seed}"] = dict(X=X, y=y, walks=WALKS, leaps=True)
+    for p in (33, 36, 41):
+        found[f"terms{p}"] = dict(zip("Xy", tangled(p, 150, p), strict=True), walks=[], leaps=True)
     for seed in range(8):
         X, y = tangled(seed, 30, 6)
         walks = ["aic both full", "aic forward empty", "bic backward full", "f both full"]
@@ -44,6 +46,31 @@ def cases():
         noise = np.random.default_rng(100 + seed).normal(size=(40, 52))
         found[f"wide{seed}"] = dict(X=np.column_stack([noise, X]), y=y, walks=["f both empty"])
     return found
+
+
+@cache
+def awkward_cases(p):
+    """By name, data sets of 40 rows and p columns, which must be 6 or more."""
+    X, y = tangled(1, 40, p)
+    rows, wave = np.arange(40), np.cos(np.arange(40))
+
+    def replaced(places, columns):
+        changed = X.copy()
+        changed[:, places] = columns
+        return changed
+
+    dummies = rows[:, None] % 4 == np.arange(4)
+    return {
+        "plain": (X, y),
+        "twin and constant": (replaced([3, 5], np.c_[0 * y + 2, X[:, 1]]), y + 2 * X[:, 1]),
+        "near twin": (replaced(1, X[:, 0] + 1e-6 * wave), y + 2 * wave),
+        "raw polynomial": (replaced(range(5), rows[:, None] ** np.arange(1, 6)), y + rows % 20),
+        "every dummy": (replaced(range(2, 6), dummies), y + dummies @ [0, 4, 1, -3]),
+        "few distinct rows": (X[rows % 5], y),
+        "units": (X * np.logspace(-8, 8, p), 1e-6 * y + 1),
+        "exact fit": (X, 1 + X[:, 2] - X[:, 5]),
+        "constant y": (X, 0 * y + 3),
+    }
 
 
 @cache

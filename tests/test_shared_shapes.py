@@ -27,6 +27,10 @@ GAUSSIAN = {
     "Stepwise to a size": ja.Stepwise(direction="forward", size=5),
     "Lasso": ja.Lasso(),
     "Lasso with weights": ja.Lasso(tune="bic", l1_ratio=0.5, penalty_weights=[1, 2, 0, 1, 3]),
+    "Bayes": ja.Bayes("nested", g="bric", prior=0.7),
+    "sampled": ja.Bayes("sampled"),
+    "WALS": ja.WALS(),
+    "WALS by eigenvectors": ja.WALS("weibull", "eigen"),
     "LQA": ja.LQA(kind="scad"),
 }
 OTHERS = {

@@ -289,7 +289,8 @@ def test_derivatives_under_vmap_match_finite_differences(route, estimator, deriv
 
 
 @pytest.mark.parametrize(
-    ("name", "limit"), [("aic", 30), ("smoothed", 30), ("mma", 22), ("robust", 22), ("jma", 16)]
+    ("name", "limit"),
+    [("aic", 50), ("cv", 30), ("smoothed", 30), ("mma", 22), ("robust", 22), ("jma", 16)],
 )
 def test_past_the_limit_the_refusal_is_immediate(name, limit):
     for p in (limit + 1, 60):

@@ -28,7 +28,7 @@ def divide(a: Any, b: Any, where: Any) -> Array:
     return jnp.where(where, a / jnp.where(where, b, 1), 0)
 
 
-def barrier(x: Array) -> Array:
+def barrier[T](x: T) -> T:
     """`x`, computed once. On CPU, XLA would repeat it inside each use, and may not vectorise it."""
     return lax.optimization_barrier(x) if jax.default_backend() == "cpu" else x
 

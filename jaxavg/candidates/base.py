@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxavg.backend.in_trace import InTrace, cached_in_trace
 from jaxavg.backend.linalg import barrier, poison
+from jaxavg.candidates.models import terms_of
 from jaxavg.leastsq.completion import complete, dropped_as_aliased
 from jaxavg.leastsq.criteria import deviance, size_if_exact
 from jaxavg.leastsq.fit import Fit
@@ -28,7 +29,8 @@ class Candidates(InTrace, ABC):
         valid: (m,) the models that may have weight. The others repeat an earlier row, hold an
             interaction without its margins or too many terms, have rank n, or fit exactly as a
             smaller one does.
-        k: (m,) ranks, intercept included.
+        fittable: (m,) `valid`, but for that rule on exact fits.
+        k, terms: (m,) ranks, intercept included; and how many free terms each model holds.
         rss: (m,) residual sums of squares.
         n, sigma2: as in `Data`.
         deviance: (m,) -2 log-likelihood, and n ln(RSS / n) for least squares.
@@ -59,6 +61,10 @@ class Candidates(InTrace, ABC):
     @abstractmethod
     def k(self) -> Array: ...
 
+    @property
+    def terms(self) -> Any:
+        return terms_of(self.models, self.problem.spec).sum(axis=1)
+
     @cached_in_trace
     def rss(self) -> Array:
         # Exact fits tie at the floor, so that rounding noise never ranks them.
@@ -73,6 +79,10 @@ class Candidates(InTrace, ABC):
         return barrier(deviance(self.rss, self.n))
 
     @cached_in_trace
+    def fittable(self) -> Array:
+        return self.admissible & (self.k < self.n)
+
+    @cached_in_trace
     def valid(self) -> Array:
         exact = size_if_exact(self.rss, self.rss_floor, self._size, self.fittable)
         return self.fittable & ((exact == np.inf) | (exact == jnp.min(exact)))
@@ -83,8 +93,7 @@ class Candidates(InTrace, ABC):
 
     @property
     def bread(self) -> Array:
-        restore = self.problem.spec.restore
-        return restore(restore(self._bread).mT)
+        return self.problem.spec.restore_square(self._bread)
 
     @property
     def residuals(self) -> Array:
@@ -114,10 +123,13 @@ class Candidates(InTrace, ABC):
 
     # What follows serves the built-in estimators and solvers.
 
-    @cached_in_trace
-    def fittable(self) -> Array:
-        """(m,) `valid`, but for the rule on exact fits."""
-        return self.admissible & (self.k < self.n)
+    def spread(self, weights: Array, scales: Array, centre: Array) -> Array:
+        """(p, p) sum_m weights_m d_m d_m' + scales_m bread_m, with d_m = coefs_m - centre.
+
+        It is in factor order, and so is `centre`.
+        """
+        gaps = self._coefs - centre
+        return (gaps.T * weights) @ gaps + self._sum_of_breads(scales)
 
     @property
     def base_rss(self) -> Array:
@@ -161,6 +173,9 @@ class Candidates(InTrace, ABC):
     @abstractmethod
     def _bread(self) -> Array:
         """`bread` in factor order."""
+
+    def _sum_of_breads(self, scales: Array) -> Array:
+        return jnp.tensordot(scales, self._bread, 1)
 
     def _coef(self, weights: Array) -> Array:
         """(p,) the weighted sum of `_coefs`."""

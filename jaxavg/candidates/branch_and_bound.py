@@ -2,8 +2,8 @@
 
 A node is a list of terms whose first few are fixed. One factorisation fits every leading run of
 the list. Child i fixes the terms before place i and drops the one there, so that each subset is a
-leading run of some node (Gatu and Kontoghiorghes 2006). No model under a child fits better than
-the whole of its list, nor is smaller than its fixed part: that bounds the criterion. Lists start
+leading run of some node (Gatu and Kontoghiorghes 2006). A model under a child pays for each term
+that it takes, and fits worse for each that it leaves out: that bounds the criterion. Lists start
 with the terms that matter most, which gives the large branches the high bounds.
 """
 
@@ -15,17 +15,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.backend.linalg import divide, eps
 from jaxavg.candidates.listed import Listed
-from jaxavg.candidates.models import check_limit, columns_of, respects_margins, terms_of
-from jaxavg.candidates.streamed import smoothed_in_blocks
+from jaxavg.candidates.mixture import Weighting
+from jaxavg.candidates.models import check_limit, columns_of, needs_of, respects_margins, terms_of
+from jaxavg.candidates.streamed import streamed_mixture
+from jaxavg.candidates.subset_bounds import irreplaceable, least_press, losses, rise_in_rss
 from jaxavg.leastsq.criteria import floored_press
-from jaxavg.leastsq.factor import Factor, factorise, rank_tolerance
-from jaxavg.leastsq.leverage import leverage, loo_residuals
+from jaxavg.leastsq.factor import factorise
+from jaxavg.leastsq.leverage import loo_residuals
 from jaxavg.leastsq.problem import Problem
-from jaxavg.leastsq.spec import Spec
+from jaxavg.leastsq.status import Status, failure
 
-_MAX_TERMS = 30  # a model's code has 32 bits
+_MAX_TERMS = 50  # pure noise on twice as many rows then takes about half a minute
+_WEAKLY_BOUNDED_TERMS = 30  # where bounds rule little out, each term doubles the time
+_MAX_VISITS = 2**20  # past those terms, the search gives up after these: some two minutes
+_WORD = 30  # terms in each of the two words of a model's code: float32 mode has no int64
 _SPARSE_ROWS = 0.8  # rows a column, below which the bound on leave-one-out error rules nothing out
 
 
@@ -34,7 +38,7 @@ class _Standing(NamedTuple):
 
     score: Array
     columns: Array
-    code: Array  # the terms in binary, the first term highest: larger is better
+    code: tuple[Array, Array]  # the terms in binary, the first term highest: larger is better
 
 
 class _Node(NamedTuple):
@@ -43,14 +47,23 @@ class _Node(NamedTuple):
     lower_bound: _Standing  # (t,) on the models under the child that drops each term
 
 
+class _Search(NamedTuple):
+    stack: _Node  # (t + 1,) the nodes above the next one
+    best: _Standing
+    depth: Array  # of the next node, and -1 at the end
+    place: Array  # (t,) its list
+    fixed: Array  # how many terms of that are fixed
+    visits: Array
+
+
 def shortlist(
     problem: Problem,
     score: Callable | None,
     tie: Callable,
     size: int | None,
     information: Callable | None,
-) -> Listed:
-    """A few of the subsets, the best among them.
+) -> tuple[Listed, Array]:
+    """A few of the subsets, the best among them, and a status.
 
     Args:
         score: a function of (rss, k) that rises with both, or None for leave-one-out error.
@@ -58,16 +71,22 @@ def shortlist(
         size: the number of columns, if it is set.
         information: the score as a function of (deviance, k), if it is an information criterion.
     """
-    check_limit("all", problem.spec, _MAX_TERMS, "best subset", "Stepwise or Lasso")
-    constant, rows, p = problem.without_gradient(), len(problem.y), problem.spec.p
+    spec, rows, constant = problem.spec, len(problem.y), problem.without_gradient()
     # Without spare rows the large models all fit exactly, and so bound nothing.
-    if information and rows <= p + 2:
-        fit = smoothed_in_blocks(constant, information)
-    elif not score and rows < _SPARSE_ROWS * p:
-        fit = smoothed_in_blocks(constant, lambda deviance, k: deviance, loo=True)
+    crowded = rows <= spec.p + 2
+    if crowded or not score:
+        method = "best subset " + ("with so few rows" if crowded else "by 'cv'")
+        check_limit("all", spec, _WEAKLY_BOUNDED_TERMS, method, "Stepwise or Lasso")
+    check_limit("all", spec, _MAX_TERMS, "best subset", "Stepwise or Lasso")
+    if information and crowded:
+        rule = Weighting(lambda models: information(models.deviance, models.k))
+    elif not score and rows < _SPARSE_ROWS * spec.p:
+        rule = Weighting(lambda models: models.deviance)
     else:
-        return _listed(problem, best_subset(constant, score, tie, size)[None])
-    return _listed(problem, terms_of(fit.models, problem.spec))
+        terms, finished = best_subset(constant, score, tie, size)
+        return _listed(problem, terms[None]), failure(~finished, Status.SEARCH_TOO_LONG)
+    fit = streamed_mixture(constant, rule, loo=not score).fit
+    return _listed(problem, terms_of(fit.models, spec)), jnp.int32(Status.OK)
 
 
 def _listed(problem: Problem, terms: Array) -> Listed:
@@ -75,19 +94,22 @@ def _listed(problem: Problem, terms: Array) -> Listed:
     return Listed(problem, columns_of(terms, problem.spec), admissible, problem.factor_rows)
 
 
-def best_subset(problem: Problem, score: Callable | None, tie: Callable, size: int | None) -> Array:
-    """(t,) the terms of the best model. The arguments are those of `shortlist`."""
+def best_subset(
+    problem: Problem, score: Callable | None, tie: Callable, size: int | None
+) -> tuple[Array, Array]:
+    """(t,) the terms of the best model, and whether the search ended. See `shortlist`."""
     t = len(problem.spec.terms)
-    place_values = (2 ** np.arange(t)[::-1]).astype(np.int32)
 
     def beats(a: _Standing, b: _Standing) -> Array:
         slack = jnp.where(b.score < np.inf, tie(b.score), 0)
-        simpler = (a.columns < b.columns) | ((a.columns == b.columns) & (a.code > b.code))
+        (high, low), (other_high, other_low) = a.code, b.code
+        earlier = (high > other_high) | ((high == other_high) & (low > other_low))
+        simpler = (a.columns < b.columns) | ((a.columns == b.columns) & earlier)
         return (a.score < np.inf) & (a.score < b.score + jnp.where(simpler, slack, -slack))
 
-    def visit(state: tuple) -> tuple:
-        stack, best, depth, place, fixed = state
-        node, runs = _expand(problem, score, size, place, fixed, place_values)
+    def visit(search: _Search) -> _Search:
+        stack, best, depth, place, fixed, visits = search
+        node, runs = _expand(problem, score, size, place, fixed)
         low = jnp.min(runs.score)
         shortest = jnp.argmax(runs.score <= low + tie(low))
         run = jax.tree.map(lambda a: a[shortest], runs)
@@ -102,28 +124,40 @@ def best_subset(problem: Problem, score: Callable | None, tie: Callable, size: i
             lower_bound=stack.lower_bound._replace(score=alive.at[depth, term].set(np.inf))
         )
         place, fixed = stack.place[depth], stack.place[depth, term]
-        listed = (place < t) & (place != fixed) & ~jnp.asarray(_needs(problem.spec))[:, term]
+        listed = (place < t) & (place != fixed) & ~jnp.asarray(needs_of(problem.spec))[:, term]
         key = jnp.where(place < fixed, -np.inf, -stack.loss[depth])
-        return stack, best, jnp.where(depth < 0, -1, depth + 1), _places(key, listed), fixed
+        depth = jnp.where(depth < 0, -1, depth + 1)
+        return _Search(stack, best, depth, _places(key, listed), fixed, visits + 1)
+
+    def goes_on(search: _Search) -> Array:
+        return (search.depth >= 0) & ((t <= _WEAKLY_BOUNDED_TERMS) | (search.visits < _MAX_VISITS))
 
     def blank(*shape: int) -> _Standing:
-        return _Standing(jnp.full(shape, np.inf), jnp.zeros(shape), jnp.zeros(shape, np.int32))
+        return _Standing(
+            jnp.full(shape, np.inf), jnp.zeros(shape), _code(np.zeros((*shape, t), bool))
+        )
 
-    loss = _by_term(problem, _losses(problem.factor))
+    loss = _by_term(problem, losses(problem.factor))
     root = _places(-jnp.maximum(loss, problem.rss_floor), np.ones(t, bool))
     stack = _Node(jnp.zeros((t + 1, t), root.dtype), jnp.zeros((t + 1, t)), blank(t + 1, t))
-    state = stack, blank(), 0, root, jnp.zeros((), root.dtype)
+    zero = jnp.zeros((), root.dtype)
     # Each child is visited once at most, and never if its bound is NaN, so the loop ends.
-    best = lax.while_loop(lambda s: s[2] >= 0, visit, state)[1]
-    return best.code & place_values > 0
+    end = lax.while_loop(goes_on, visit, _Search(stack, blank(), zero, root, zero, zero))
+    terms = jnp.any(jnp.stack(end.best.code)[:, None] & _place_values(t) > 0, axis=0)
+    return terms, end.depth < 0
 
 
-def _needs(spec: Spec) -> np.ndarray:
-    """(t, t) whether the row's term needs the column's."""
-    needs = np.zeros((len(spec.terms),) * 2, bool)
-    for term, needed, _ in spec.margins:
-        needs[term, needed] = True
-    return needs
+def _place_values(t: int) -> np.ndarray:
+    """(2, t) each term's bit in the high and the low word of a code."""
+    word, bit = np.divmod(np.arange(t), _WORD)
+    return ((word == np.arange(2)[:, None]) * 2 ** (_WORD - 1 - bit)).astype(np.int32)
+
+
+def _code(terms: Array | np.ndarray) -> tuple[Array, Array]:
+    """Of the models with these (..., t) terms."""
+    values = _place_values(terms.shape[-1])
+    high, low = (jnp.sum(terms * word, axis=-1, dtype=np.int32) for word in values)
+    return high, low
 
 
 def _places(key: Array, listed: Any) -> Array:
@@ -132,23 +166,10 @@ def _places(key: Array, listed: Any) -> Array:
     return jnp.where(listed, jnp.sum(ahead & listed, axis=1), len(key))
 
 
-def _losses(factor: Factor) -> Array:
-    """(p,) what dropping each column adds to RSS, if no aliased column takes its place."""
-    return divide(factor.coef**2, jnp.sum(factor.inverse**2, axis=1), factor.active)
-
-
-def _irreplaceable(factor: Factor) -> Array:
-    """(p,) the active columns whose place no aliased column can take."""
-    spare = factor.r * ~factor.active
-    scales = jnp.sum(factor.inverse**2, axis=1)[:, None] * jnp.sum(spare**2, axis=0)
-    needed = (factor.inverse @ spare) ** 2 > rank_tolerance() ** 2 * scales
-    return factor.active & ~jnp.any(needed, axis=1)
-
-
 def _by_term(problem: Problem, values: Array) -> Array:
-    """(t,) the largest of the non-negative `values` (p,) in each term."""
-    spec = problem.spec
-    return jnp.max(values * (spec.term_of == np.arange(len(spec.terms))[:, None]), axis=1)
+    """(t,) the largest of the `values` (p,) in each term."""
+    members = problem.spec.term_of == np.arange(len(problem.spec.terms))[:, None]
+    return jnp.max(jnp.where(members, values, -np.inf), axis=1)
 
 
 def _expand(
@@ -157,7 +178,6 @@ def _expand(
     size: int | None,
     place: Array,
     fixed: Array,
-    place_values: np.ndarray,
 ) -> tuple[_Node, _Standing]:
     """The node with this list, and the (t + 1,) standings of its leading runs."""
     spec, full, floor, t = problem.spec, problem.factor, problem.rss_floor, len(place)
@@ -165,7 +185,7 @@ def _expand(
     listed = column_place < t
     order = (_places(column_place, listed)[:, None] == np.arange(spec.p)) * 1.0
     part = factorise(full.r @ order, full.z, problem.factor_rows.if_collinear)
-    sure = order @ _irreplaceable(part) > 0
+    sure = order @ irreplaceable(part) > 0
     # Back in the order of the columns, each still has the basis vector that it brought.
     part = part._replace(
         inverse=order @ part.inverse @ order.T, z=order @ part.z, active=order @ part.active > 0
@@ -173,59 +193,49 @@ def _expand(
     runs = column_place < np.arange(t + 1)[:, None]
     k = jnp.sum(runs * (part.active * 1.0), axis=1) + spec.intercept
     columns = jnp.sum(runs * 1.0, axis=1)
-    codes = jnp.sum((place < np.arange(t + 1)[:, None]) * place_values, axis=1, dtype=np.int32)
+    codes = _code(place < np.arange(t + 1)[:, None])
     base = full.rss + part.rss
     rss = jnp.maximum(base + jnp.sum(~runs * part.z**2, axis=1), floor)
 
-    losses = _losses(part)
-    loss = jnp.maximum(_by_term(problem, losses), floor)
     if score is None:
-        scores, bounds = _leave_one_out(problem, part, runs, rss, column_place, sure)
+        press = jnp.sum(loo_residuals(problem, part.inverse, runs, part.z) ** 2, axis=1)
+        scores = floored_press(press, rss, floor)
+        bounds = jnp.maximum(least_press(problem, part, column_place, sure), floor)
     else:
-        least = jnp.maximum(base + _by_term(problem, losses * sure) * (1 - eps() ** 0.4), floor)
+        taken = np.arange(spec.p + 1.0)
+        rise = rise_in_rss(part, column_place, sure, rss[-1] / problem.n)
         # A child's new models add a term to its fixed part. One that adds no rank loses the tie,
         # unless another term needs it.
-        scores, bounds = score(rss, k), score(least, k[place] + (not spec.margins))
+        least_k = k[column_place, None] + jnp.maximum(taken, not spec.margins)
+        room = np.inf if size is None else size - columns[column_place, None]
+        if spec.max_terms is not None:
+            widest = max(map(len, spec.terms))
+            room = jnp.minimum(room, (spec.max_terms - column_place[:, None]) * widest)
+        bounds = score(jnp.maximum(base + rise, floor), least_k)
+        scores, bounds = score(rss, k), jnp.min(jnp.where(taken <= room, bounds, np.inf), axis=1)
 
     later = (place > place[:, None]) & (place < t)  # (t, t) the terms that each child leaves open
     earlier = place < place[:, None]  # and those that it fixes
-    viable = (place >= fixed) & jnp.any(later, axis=1) & ~jnp.any(earlier & _needs(spec).T, axis=1)
+    viable = (
+        (place >= fixed) & jnp.any(later, axis=1) & ~jnp.any(earlier & needs_of(spec).T, axis=1)
+    )
+    viable &= place < (spec.max_terms if spec.max_terms is not None else t)
     viable &= k[place] + (size is None and not spec.margins) < problem.n
     eligible = (k < problem.n) & respects_margins(
         lambda terms: place[terms] < np.arange(t + 1)[:, None], spec
     )
     wanted = columns[place] + 1
     if size is None:  # a fixed term that adds no rank would lose every tie
-        useless = (k[place + 1] == k[place]) & ~_needs(spec).any(axis=0)
+        useless = (k[place + 1] == k[place]) & ~needs_of(spec).any(axis=0)
         viable &= ~jnp.any(useless & earlier, axis=1)
     else:
         eligible &= columns == size
         viable &= (wanted <= size) & (columns[t] - columns[place + 1] + columns[place] >= size)
         wanted = jnp.full(t, float(size))
     earliest = later & (later @ np.tri(t).T <= (wanted - columns[place])[:, None])
-    code = codes[place] + jnp.sum(earliest * place_values, axis=1, dtype=np.int32)
-    lower_bound = _Standing(jnp.where(viable, bounds, np.inf), wanted, code)
+    code = _code(earlier | earliest)
+    lower_bound = _Standing(jnp.where(viable, _by_term(problem, bounds), np.inf), wanted, code)
+    loss = jnp.maximum(_by_term(problem, losses(part)), floor)
     return _Node(place, loss, lower_bound), _Standing(
         jnp.where(eligible, scores, np.inf), columns, codes
     )
-
-
-def _leave_one_out(
-    problem: Problem, part: Factor, runs: Array, rss: Array, column_place: Array, sure: Array
-) -> tuple[Array, Array]:
-    """The (t + 1,) errors of the leading runs, and (t,) bounds on those under each child.
-
-    Let r be orthogonal to a child's columns, and h the leverage in its fixed part. A model under
-    it has residuals e with e'r = r'r and leverage above h, so by Cauchy-Schwarz its error is at
-    least (r'r)^2 / |r (1 - h)|^2.
-    """
-    press = jnp.sum(loo_residuals(problem, part.inverse, runs, part.z) ** 2, axis=1)
-    step = divide(part.coef, jnp.sum(part.inverse**2, axis=1), sure)
-    coefs = part.coef[:, None] - part.inverse @ part.inverse.T * step  # without each column
-    r = problem.yc - coefs.T @ problem.Xc.T
-    before = column_place < column_place[:, None]
-    squares = jnp.sum(r**2, axis=1)
-    shrunk = jnp.sum((r * (1 - leverage(problem, part.inverse, before))) ** 2, axis=1)
-    bounds = squares * divide(squares, shrunk, (squares > problem.rss_floor) & (shrunk > 0))
-    bounds = _by_term(problem, bounds) * (1 - eps() ** 0.4)
-    return floored_press(press, rss, problem.rss_floor), jnp.maximum(bounds, problem.rss_floor)

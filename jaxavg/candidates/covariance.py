@@ -6,10 +6,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.linalg import block_diag
 
 from jaxavg.backend.linalg import eps, poison
 from jaxavg.candidates.choose import listed
 from jaxavg.candidates.likelihood import Likelihood
+from jaxavg.candidates.mixture import Mixture
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.sandwich import FullModel, full_model
 from jaxavg.leastsq.status import Status, failure
@@ -51,6 +53,17 @@ def unconditional(problem: Problem, models: Any, weights: Array) -> tuple[Uncert
     """Burnham and Anderson's (2004) sum_m w_m (V_m + (b_m - b)(b_m - b)'), and a status."""
     partial = jnp.abs(jnp.sum(weights) - 1) > eps() ** 0.4
     return _mixture(problem, models, weights)[0], failure(partial, Status.PARTIAL_WEIGHTS)
+
+
+def of_mixture(problem: Problem, mixture: Mixture) -> Uncertainty:
+    """The same as `unconditional`, from the sums over least-squares models that no fit lists."""
+    of_level = mixture.variance * problem.spec.intercept / problem.n
+    return Uncertainty(
+        jnp.append(problem.y_mean, mixture.fit.coef),
+        block_diag(of_level, mixture.covariance),
+        problem.spec.restore(problem.x_mean),
+        jnp.array(np.inf),
+    )
 
 
 def _mixture(problem: Problem, models: Any, weights: Array) -> tuple[Uncertainty, Array]:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxavg.backend.linalg import divide
+from jaxavg.backend.linalg import barrier, divide
 from jaxavg.leastsq.factor import Factor, rank_tolerance
 from jaxavg.leastsq.leverage import base_leverage, least_slack
 from jaxavg.leastsq.problem import Problem
@@ -136,6 +136,23 @@ class GivensTree:
         slope = jax.vjp(self.residual, jnp.zeros(self.p + 1))[1](weights)[0][:-1]
         return 0 - slope
 
+    def spread(self, weights: Array, scales: Array, centre: Array) -> Array:
+        """(p, p) sum_m weights_m d_m d_m' + scales_m bread_m, with d_m = coef_m - `centre`.
+
+        By back substitution, a column's coefficient is a combination of the later ones, plus an
+        error whose variance is 1 over its pivot. So a node's second moments of (d, 1) follow from
+        its children's, and the sum runs from the leaves to the root.
+        """
+        moments = weights[None, None]
+        for rows, inverse, forks in reversed(self._stages):
+            if forks:
+                rows, inverse = (_fork(jnp.zeros_like(a), a) for a in (rows, inverse))
+            moments, scales = (_merged(a, rows.shape[-1]) for a in (moments, scales))
+            moments = _substitute(moments, rows, inverse * scales, centre[1 - rows.shape[1] :])
+            if forks:
+                moments, scales = (_merged(a, len(scales) // 2) for a in (moments, scales))
+        return jnp.sum(moments[:-1, :-1], axis=-1)
+
 
 def rows_of(problem: Problem) -> tuple[Array, Array]:
     """The `rows` and `slack` that `GivensTree.loo` takes."""
@@ -154,6 +171,30 @@ def _check_memory(spec: Spec, roots: int, decided: int) -> None:
 
 def _fork(without: Array, within: Array) -> Array:
     return jnp.concatenate([without, within], axis=-1)
+
+
+def _merged(a: Array, nodes: int) -> Array:
+    """The sums over the descendants of each of so many nodes."""
+    if a.shape[-1] == 2 * nodes:
+        return a[..., :nodes] + a[..., nodes:]
+    return jnp.sum(a.reshape(*a.shape[:-1], -1, nodes), axis=-2)
+
+
+def _substitute(moments: Array, rows: Array, noise: Array, centre: Array) -> Array:
+    """`moments`, with a row and a column in front for each of a stage's `rows`."""
+    width, size = rows.shape[:2]
+    slopes = -rows[:, :-1] * ~np.tri(width, size - 1, dtype=bool)[..., None]
+    level = rows[:, -1] + jnp.sum(slopes * centre[:, None], axis=1) - centre[:width, None]
+    combinations = jnp.concatenate([slopes, level[:, None]], axis=1)
+
+    def step(moments: Array, i: Any, combination: Array, noise: Array) -> tuple[Array, None]:
+        here = (np.arange(size) == width - 1 - i)[:, None]
+        mixed = barrier(jnp.sum(combination[:, None] * moments, axis=0))
+        mixed = barrier(jnp.where(here, jnp.sum(combination * mixed, axis=0) + noise, mixed))
+        return jnp.where(here[:, None], mixed, jnp.where(here, mixed[:, None], moments)), None
+
+    padded = jnp.pad(moments, ((width, 0), (width, 0), (0, 0)))
+    return _scan(step, padded, combinations[::-1], noise[::-1])[0]
 
 
 def _scan(step: Callable, state: Any, *arrays: Array) -> tuple[Any, Any]:

@@ -164,13 +164,20 @@ class Listed(Candidates):
         The estimate is of the linear predictor at the columns' means, and of the coefficients.
         """
         scales = weights * divide(self.rss, self.n - self.k, self.k < self.n)
-        bread = jnp.zeros((self.problem.spec.p,) * 2)
-        for members, factors in self._factors:
-            inverses = jax.vmap(lambda model: model.inverse)(factors)
-            bread += jnp.einsum("m,mpw,mqw->pq", scales[members], inverses, inverses)
         levels = jnp.full(len(scales), self.problem.y_mean)
         of_level = jnp.sum(scales) * self.problem.spec.intercept / self.n
-        return jnp.column_stack([levels, self._coefs]), block_diag(of_level, bread)
+        covariance = block_diag(of_level, self._sum_of_breads(scales))
+        return jnp.column_stack([levels, self._coefs]), covariance
+
+    def _sum_of_breads(self, scales: Array) -> Array:
+        total = jnp.zeros((self.problem.spec.p,) * 2)
+        for members, (factor, places, _) in self._factors:
+            breads = scales[members, None, None] * (factor.inverse @ factor.inverse.mT)
+            if places.shape[1] == len(total):
+                total += jnp.sum(breads, axis=0)
+            else:
+                total = total.at[places[:, :, None], places[:, None]].add(breads, mode="drop")
+        return total
 
     @property
     def same_span(self) -> Array:

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxavg.leastsq.spec import Spec
 
-# "nested", "all", a matrix of zeros and ones, or (for `regress`) lists of term names.
+# "nested", "all", "sampled", a matrix of zeros and ones, or (for `regress`) lists of term names.
 type Models = Any
 
 LISTED_TERMS = 12  # up to here, a fit over "all" lists every model
@@ -18,11 +18,14 @@ LIKELIHOOD_TERMS = 16  # in a binomial or Poisson "all", which then takes about 
 _LISTED_MODELS, _LISTED_NUMBERS = 2**18, 2**25  # in a list, which then takes about a gigabyte
 
 
-def freeze(models: Models) -> Models:
+def freeze(models: Models, may_sample: bool = False) -> Models:
     """Check `models` and make it hashable."""
     if isinstance(models, str):
-        if models not in ("nested", "all"):
-            raise ValueError(f"models must be 'nested', 'all' or a matrix, not {models!r}.")
+        if models not in ("nested", "all") and not (may_sample and models == "sampled"):
+            raise ValueError(
+                f"models must be 'nested', 'all' or a matrix, not {models!r}. "
+                "Bayes and Smoothed also take 'sampled'."
+            )
         return models
     try:
         rows = np.asarray(models).tolist() if hasattr(models, "shape") else list(models)
@@ -143,6 +146,14 @@ def respects_margins(holds: Callable[[np.ndarray], Any], spec: Spec) -> Any:
         term, needs, _ = np.array(spec.margins).T
         allowed &= ~(holds(term) & ~holds(needs)).any(axis=-1)
     return allowed
+
+
+def needs_of(spec: Spec) -> np.ndarray:
+    """(t, t) whether the row's term needs the column's."""
+    needs = np.zeros((len(spec.terms),) * 2, bool)
+    for term, needed, _ in spec.margins:
+        needs[term, needed] = True
+    return needs
 
 
 def sizes(models: Models, spec: Spec) -> list[int]:

@@ -65,6 +65,10 @@ class Nested(Candidates):
         inverse = self.problem.factor.inverse
         return (inverse * self.matrix[:, None]) @ inverse.T
 
+    def _sum_of_breads(self, scales: Array) -> Array:
+        inverse = self.problem.factor.inverse
+        return (inverse * (scales @ (self.matrix * 1.0))) @ inverse.T
+
     def _coef(self, weights: Array) -> Array:
         factor, inclusion = self.problem.factor, barrier(weights @ (self.matrix * 1.0))
         return factor.inverse @ barrier(factor.z * inclusion)

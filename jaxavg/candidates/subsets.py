@@ -55,6 +55,13 @@ class Subsets(Candidates):
         return self.tree.rank + float(self.problem.spec.intercept)
 
     @property
+    def terms(self) -> Array:
+        return jnp.bitwise_count(jnp.arange(len(self.k), dtype=np.int32)).astype(int)
+
+    def spread(self, weights: Array, scales: Array, centre: Array) -> Array:
+        return self.tree.spread(weights, scales, centre)
+
+    @property
     def excess(self) -> Array:
         return self.tree.excess
 

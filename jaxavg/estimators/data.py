@@ -12,16 +12,27 @@ from jaxavg.backend.linalg import barrier, poison
 from jaxavg.candidates.base import Candidates
 from jaxavg.candidates.choose import candidates_of
 from jaxavg.candidates.likelihood import dispersion, refuse_least_squares
-from jaxavg.candidates.models import LISTED_TERMS, Models, check_limit, terms_of
+from jaxavg.candidates.mixture import Mixture, Rule, Weighting, listed_mixture
+from jaxavg.candidates.models import (
+    LIKELIHOOD_TERMS,
+    LISTED_TERMS,
+    Models,
+    check_limit,
+    terms_of,
+    too_many_to_list,
+)
+from jaxavg.candidates.sampled import sampled_mixture
+from jaxavg.candidates.streamed import streamed_mixture
 from jaxavg.estimators.custom import as_estimator, as_fit
 from jaxavg.leastsq.completion import complete, without_stale_intercept
+from jaxavg.leastsq.factor import Factor
 from jaxavg.leastsq.families import FAMILIES
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.inputs import as_vector
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.status import Status, failure, first_failure
 
-_ESTIMATES = ("coef", "intercept", "criterion", "inclusion", "se", "lower", "upper")
+_ESTIMATES = ("coef", "intercept", "criterion", "inclusion", "se", "intercept_se", "lower", "upper")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +48,14 @@ class Data:
         family, intercept: as the call gave them.
         keep: (p,) booleans: the columns that must be in every model, and unpenalised.
         groups: (p,) each column's label, or None. Under `regress` it is the place of its term.
-        max_terms: the most free terms that a model may have, or None.
+        terms, max_terms: how many terms are free; the most that a model may have, or None.
         dispersion: the full model's Pearson chi-square over n - k; for least squares, sigma2.
         sigma2: RSS / (n - k) of the model with every column, and NaN where its rank k is n.
         tss, gram, cross: y'Wy, X'WX (p, p) and X'Wy (p,), centred if there is an intercept.
+        x_mean: (p,) what centring takes from each column.
+        factor: least squares on every column, as a QR factorisation that takes the kept columns
+            first: `r` (p, p) with r'r = gram, its `inverse`, `z` (p,) with r'z = cross, and `rss`.
+            `active` (p,) is False for an aliased column, whose row of each is 0.
         X, y: (rows, p) and (rows,), not centred and not scaled.
         weight: (rows,) with a mean of 1 over the n rows that count; all 1 if none were given.
         offset, trials: (rows,) of a binomial or Poisson fit; all 0 and all 1 if none were given.
@@ -87,6 +102,10 @@ class Data:
         return None if labels is None else np.array(labels)
 
     @property
+    def terms(self) -> Any:
+        return self.problem.real_terms.sum()
+
+    @property
     def max_terms(self) -> int | None:
         return self.problem.spec.max_terms
 
@@ -106,8 +125,17 @@ class Data:
 
     @property
     def gram(self) -> Array:
-        restore = self.problem.spec.restore
-        return restore(restore(self.problem.gram).T).T
+        return self.problem.spec.restore_square(self.problem.gram)
+
+    @property
+    def x_mean(self) -> Array:
+        return self.problem.spec.restore(self.problem.x_mean)
+
+    @property
+    def factor(self) -> Factor:
+        spec, (r, inverse, active, z, rss) = self.problem.spec, self.problem.factor
+        square, vector = spec.restore_square, spec.restore
+        return Factor(square(r), square(inverse), vector(active), vector(z), rss)
 
     @property
     def cross(self) -> Array:
@@ -145,6 +173,45 @@ class Data:
         if isinstance(models, str):
             check_limit(models, self.problem.spec, limit, "this estimator", "'nested' or Lasso")
         return candidates_of(self.problem, models)
+
+    def mixture(
+        self,
+        models: Models,
+        score: Rule,
+        variance: Rule | None = None,
+        *,
+        draws: int | None = None,
+        exact_wins: bool = True,
+    ) -> Mixture:
+        """The average with weights w_m proportional to exp(-score_m / 2), however many models.
+
+        It returns the `fit`; the (p, p) `covariance`, sum_m w_m (variance_m bread_m + d_m d_m')
+        with d_m = coefs_m - fit.coef; and the mean `variance`.
+
+        Args:
+            models: as in `candidates`, but "all" may have 30 terms, and "sampled" 200.
+            score: a function of the models' `deviance`, `rss`, `k` and `terms`, entry by entry.
+            variance: another, for least squares. Without it, only the fit is computed.
+            draws: for "sampled", as in `Bayes`.
+            exact_wins: whether the smallest model that fits exactly takes all the weight.
+
+        >>> import jax.numpy as jnp, jaxavg as ja
+        >>> @ja.estimator
+        ... class RiskInflation:
+        ...     def estimate(self, data):
+        ...         price = 2 * jnp.log(data.terms)
+        ...         return data.mixture("nested", lambda m: m.deviance + price * m.k).fit
+        >>> ja.fit(RiskInflation(), [0, 1, 2, 3], [1, 3, 2, 6]).weights.round(1).tolist()
+        [0.1, 0.9]
+        """
+        if variance is not None and self.family != "gaussian":
+            refuse_least_squares("variance", self.family)
+        rule = Weighting(score, variance, exact_wins)
+        if isinstance(models, str) and models == "sampled":
+            return sampled_mixture(self.problem, rule, self.key, draws)
+        if isinstance(models, str) and too_many_to_list(models, self.problem.spec):
+            return streamed_mixture(self.problem, rule)
+        return listed_mixture(self.candidates(models, limit=LIKELIHOOD_TERMS), rule)
 
     def fit(self, estimator: Any, weight: Any = None) -> Fit:
         """Any estimator's fit on these data, with the same options and key.

@@ -9,13 +9,16 @@ from jax import Array
 from jax.tree import static
 
 from jaxavg.backend.arguments import require_choice, require_level
-from jaxavg.backend.linalg import poison
-from jaxavg.candidates.covariance import naive, of_full_model, unconditional
+from jaxavg.backend.linalg import divide, poison
+from jaxavg.candidates.covariance import naive, of_full_model, of_mixture, unconditional
+from jaxavg.candidates.models import too_many_to_list
 from jaxavg.estimators.base import estimator, smoothness
 from jaxavg.estimators.custom import as_estimator
 from jaxavg.estimators.data import Data
+from jaxavg.estimators.smoothed import Smoothed
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.problem import Problem
+from jaxavg.leastsq.spec import Spec
 from jaxavg.leastsq.status import Status
 from jaxavg.leastsq.uncertainty import Uncertainty
 
@@ -73,6 +76,8 @@ class Intervals:
         fit = data.fit(self.estimator)
         if self.kind == "own":
             uncertainty, status = own_uncertainty(fit), jnp.int32(Status.OK)
+        elif self.kind == "unconditional" and (smoothed := unlisted(self, data.problem.spec)):
+            uncertainty, status = over_every_model(smoothed, data)
         else:
             uncertainty, status = uncertainty_of(self.kind, data.problem, fit.models, fit.weights)
         limits = uncertainty.limits(np.eye(1 + data.p)[1:], self.level)
@@ -100,6 +105,22 @@ def uncertainty_of(
     if kind == "naive":
         return naive(problem, models, weights), jnp.int32(Status.OK)
     return unconditional(problem, models, weights)
+
+
+def unlisted(estimator: Any, spec: Spec) -> Smoothed | None:
+    """The `Smoothed` that gives this estimator's fit, if that lists only some of its models."""
+    while isinstance(estimator, Intervals):
+        estimator = estimator.estimator
+    if type(estimator) is not Smoothed:
+        return None
+    only_some = estimator.models == "sampled" or too_many_to_list(estimator.models, spec)
+    return estimator if only_some else None
+
+
+def over_every_model(estimator: Smoothed, data: Data) -> tuple[Uncertainty, Array]:
+    """The "unconditional" rule, by another pass over the models."""
+    mixture = estimator.mixture(data, lambda m: divide(m.rss, data.n - m.k, m.k < data.n))
+    return of_mixture(data.problem, mixture), mixture.fit.status
 
 
 def own_uncertainty(fit: Fit) -> Uncertainty:

@@ -23,7 +23,8 @@ _LEAST_COLUMNS = 16
 _MOST_COLUMNS, _MOST_NUMBERS = 128, 2**21
 _MOST_FITS = 2**12  # binomial or Poisson models, each of which reads every row many times
 _BY_MODEL = ("models", "weights", "separated", "k", "scores")
-_BY_COLUMN = ("coef", "inclusion", "aliased", "se", "lower", "upper", "models", "separated")
+_ESTIMATES = ("coef", "inclusion", "inclusion_se", "se", "lower", "upper")
+_BY_COLUMN = (*_ESTIMATES, "aliased", "models", "separated")
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from jaxavg.estimators.data import Data
 from jaxavg.estimators.variance import deviance_scale, error_variance
 from jaxavg.leastsq.criteria import INFORMATION, deviance, floored_press, information, tie_tolerance
 from jaxavg.leastsq.fit import Fit
-from jaxavg.leastsq.status import Status, failure, unless_nonnegative
+from jaxavg.leastsq.status import Status, failure, first_failure, unless_nonnegative
 
 
 @estimator
@@ -44,7 +44,7 @@ class Select:
     proportions: c is the full model's Pearson chi-square over n - k, and at least 1.
 
     Args:
-        models: "nested", "all" (best subset, up to 30 terms), or a matrix of zeros and ones.
+        models: "nested", "all" (best subset, up to 50 terms), or a matrix of zeros and ones.
         criterion: one of those above.
         penalty: the price of a parameter, in place of the 2 or the ln n.
         sigma2: the error variance for "cp". By default it comes from the model with every column.
@@ -83,7 +83,8 @@ class Select:
             else deviance_scale(data, self._rule)
         )
         if too_many_to_list(self.models, data.problem.spec):
-            candidates = lax.stop_gradient(self)._shortlist(data, lax.stop_gradient(scale))
+            candidates, search = lax.stop_gradient(self)._shortlist(data, lax.stop_gradient(scale))
+            status = first_failure(status, search)
         else:
             candidates = data.candidates(self.models, limit=LIKELIHOOD_TERMS)
         scores = jnp.where(self._eligible(candidates), self._scores(candidates, scale), np.inf)
@@ -138,8 +139,8 @@ class Select:
         # An information criterion moves by n times the relative change in RSS.
         return tie_tolerance(n) * (n if self._rule in INFORMATION else jnp.abs(best))
 
-    def _shortlist(self, data: Data, sigma2: Any) -> Candidates:
-        """A few of the models in "all", the best among them."""
+    def _shortlist(self, data: Data, sigma2: Any) -> tuple[Candidates, Array]:
+        """A few of the models in "all", the best among them, and a status."""
         n, rule = data.n, self._rule
         score = None if rule == "cv" else partial(self._of_rss, n, sigma2)
         criterion = partial(self._information, n, "gaussian") if rule in INFORMATION else None

@@ -44,6 +44,7 @@ class Fit:
         k, scores: (m,) each model's rank, and its own value of an information criterion, Cp or CV.
             That is infinite for a model that does not compete.
         inclusion: (p,) the total weight of the models that hold each column.
+        inclusion_se: (p,) its Monte Carlo standard error, if the models were sampled.
         lam, path: the chosen penalty, and the fits along the grid.
         separated: (m, p) the rows of `models` that have no maximum likelihood, and so Firth's
             fit. The other rows are False.
@@ -81,6 +82,7 @@ class Fit:
     lower: Any = None
     upper: Any = None
     intercept_se: Any = None
+    inclusion_se: Any = None
     has_offset: bool = static(default=False)
     extra: dict[str, Any] = field(default_factory=dict)
 

@@ -124,6 +124,10 @@ class Spec:
         """Put the last axis, in factor order, back into the user's order."""
         return _permute(array, np.argsort(self.order))
 
+    def restore_square(self, array: Any) -> Any:
+        """The same for the last two axes."""
+        return self.restore(self.restore(array).mT).mT
+
 
 def _permute(array: Any, order: np.ndarray) -> Any:
     runs = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)

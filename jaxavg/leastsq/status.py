@@ -40,7 +40,7 @@ class Status(IntEnum):
     @property
     def is_refusal(self) -> bool:
         """Whether the estimator cannot serve the call at all, and did not just fail on the data."""
-        return self >= Status.BREAKS_KEEP
+        return self.name.startswith("BREAKS_") or self is Status.PARTIAL_WEIGHTS
 
     OK = 0
     NOT_FINITE = (
@@ -113,12 +113,23 @@ class Status(IntEnum):
     PARTIAL_WEIGHTS = (
         15,
         "Unconditional errors need every model that has weight, and the weights that this fit "
-        "lists do not add up to 1. Use kind='full', fewer terms, or a matrix of models.",
+        "lists do not add up to 1. Use kind='full' or 'own', fewer terms, or a matrix of models.",
     )
     BREAKS_MAX_TERMS = (
         16,
         "The estimator's model has more free terms than max_terms. Use one that chooses among "
         "candidates, such as Select('all'), or leave max_terms out.",
+    )
+    SEARCH_TOO_LONG = (
+        17,
+        "The search for the best subset gave up, because too many models fit about equally well. "
+        "Use fewer terms, `keep` or `max_terms`, or else Stepwise or Smoothed('sampled').",
+    )
+    CHAINS_DISAGREE = (
+        18,
+        "The chains that sample the subsets disagree about which terms belong. Raise `draws`, or "
+        "leave it out. If that fails too, the good models lie far apart: join terms that only work "
+        "together in `groups`, move sure ones to `keep`, or set `max_terms` well below the rows.",
     )
 
 

@@ -16,7 +16,13 @@ from jaxavg.candidates.covariance import of_full_model
 from jaxavg.estimators.base import estimator
 from jaxavg.estimators.compiled import fit_compiled
 from jaxavg.estimators.data import Data
-from jaxavg.estimators.intervals import KINDS, own_uncertainty, uncertainty_of
+from jaxavg.estimators.intervals import (
+    KINDS,
+    over_every_model,
+    own_uncertainty,
+    uncertainty_of,
+    unlisted,
+)
 from jaxavg.frames.misread import listing
 from jaxavg.frames.rows import CompleteRows
 from jaxavg.leastsq.fit import Fit
@@ -74,6 +80,7 @@ class Request:
 class Inference:
     """The intervals of one fit. Each method also returns why any of them are absent."""
 
+    estimator: Any
     fit: Fit
     spec: Spec
     rows: CompleteRows
@@ -121,11 +128,19 @@ class Inference:
     def _uncertainty(self, request: Request) -> Uncertainty:
         if (kind := request.kind) != "full":
             if kind not in self._known:
-                self._known[kind] = _of_fit(kind, self.fit, self.spec, self.rows.inputs)
+                self._known[kind] = self._of_estimate(kind)
             return self._known[kind]
         if request.clusters is None:
             return self._full.uncertainty
         return clustered(self._full, self.rows.inputs.X, request.clusters)
+
+    def _of_estimate(self, kind: str) -> Uncertainty:
+        inputs, smoothed = self.rows.inputs, unlisted(self.estimator, self.spec)
+        if kind != "unconditional" or smoothed is None:
+            return _of_fit(kind, self.fit, self.spec, inputs)
+        found = _assessed(_Assess(kind, smoothed=smoothed), self.spec, inputs)
+        # Chains that run again need not end at the same mean.
+        return found._replace(theta=np.append(found.theta[0], np.asarray(self.fit.coef)))
 
     @cached_property
     def _full(self) -> FullModel:
@@ -139,10 +154,13 @@ class _Assess:
     kind: str
     weights: Any = None  # (m,)
     matrix: Any = per_column(default=None)
+    smoothed: Any = None
 
     def estimate(self, data: Data) -> Fit:
         result: Any
-        if self.matrix is None:
+        if self.smoothed is not None:
+            result, status = over_every_model(self.smoothed, data)
+        elif self.matrix is None:
             result, status = of_full_model(data.problem)
         else:
             result, status = uncertainty_of(self.kind, data.problem, self.matrix > 0, self.weights)

@@ -286,7 +286,7 @@ class Regression:
     @cached_property
     def inference(self) -> Inference:
         """What the reports compute their intervals with, and keep between calls."""
-        return Inference(self.fit, self.spec, self.rows)
+        return Inference(self.estimator, self.fit, self.spec, self.rows)
 
 
 def _warned(table: pd.DataFrame, gaps: Iterable[str]) -> pd.DataFrame:
