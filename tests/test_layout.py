@@ -49,7 +49,7 @@ GRAPH = {module: imports(ast.parse(source)) for module, source in FILES.items()}
 
 
 def test_data_flows_one_way():
-    assert "jaxavg.estimators.data" in GRAPH["jaxavg._fit"]
+    assert "jaxavg.estimators.compiled" in GRAPH["jaxavg._fit"]
     assert [(a, b) for a in GRAPH for b in GRAPH[a] if level(b) > level(a)] == []
     assert len(list(TopologicalSorter(GRAPH).static_order())) == len(FILES)  # raises on a circle
 
