@@ -67,6 +67,8 @@ def risk(
     check_reps(reps, chunk)
     key, labels = as_key(key), list(estimator) if isinstance(estimator, Mapping) else None
     estimators = [estimator] if labels is None else estimator.values()
+    if not estimators:
+        raise ValueError("estimator is an empty dict: give one, such as OLS(), or a dict of them.")
     experiment = Experiment.of(dgp, estimators, [as_metric(metric)], keep, groups)
     sound = refuse_hidden_intercept([dgp], key)
 

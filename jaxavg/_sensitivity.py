@@ -70,7 +70,7 @@ def sensitivity(
         raise ValueError("relative_to must be an estimator here, such as OLS(), and not a label.")
     estimators = [estimator] if relative_to is None else [estimator, relative_to]
     experiment = Experiment.of(dgp, estimators, [as_metric(metric)], keep, groups)
-    if is_traced(experiment):
+    if is_traced((experiment, key)):
         raise ValueError("sensitivity cannot run under jit, vmap or grad: use `risk`.")
     refuse_hidden_intercept([dgp], key)
 

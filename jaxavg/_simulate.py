@@ -75,7 +75,7 @@ def simulate(
         raise ValueError("estimators must be a dict of labels, such as {'MMA': MMA('nested')}.")
     key, metrics = key_of_seed(seed), labelled_metrics(metrics)
     experiment = Experiment.of(dgp, estimators.values(), metrics.values(), keep, groups)
-    if is_traced(experiment):
+    if is_traced((experiment, key)):
         raise ValueError("simulate cannot run under jit, vmap or grad: use `risk`.")
 
     cell_labels, dgps = expand(dgp, grid)

@@ -17,7 +17,7 @@ import worker
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from threadpoolctl import threadpool_info, threadpool_limits
-from worker import run
+from worker import run, run_own
 
 import jaxavg as ja
 from jaxavg.backend import devices
@@ -40,10 +40,6 @@ def finish(*processes):
             process.kill()
 
 
-def assert_uninterrupted(table, reps):
-    assert_frame_equal(table, run(reps).table, rtol=1e-11)
-
-
 def done(folder):
     try:
         return int(archives.read(folder / "state.jaxavg.npz")["done"].min())
@@ -53,31 +49,31 @@ def done(folder):
 
 def test_a_run_holds_its_folder_until_it_is_killed_and_then_resumes_on_four_devices(tmp_path):
     out, folder = tmp_path / "out.csv", tmp_path / "state"
-    process = start(out, 10**9, "--checkpoint", folder)
+    process = start(out, 10**9, "--own", "--checkpoint", folder)
     try:
         deadline = time.monotonic() + 240
         while done(folder) < 50 and process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.01)
         with pytest.raises(ValueError, match="Another run"):
-            run(10**9, checkpoint=folder)
+            run_own(10**9, checkpoint=folder)
     finally:
         process.kill()
         process.wait()
     reps = max(archives.read(path)["done"].max() for path in folder.glob("*.npz")) + 101
     assert reps > 150
-    finish(start(out, reps, "--checkpoint", folder, JAX_NUM_CPU_DEVICES="4"))
-    assert_uninterrupted(pd.read_csv(out), reps)
+    finish(start(out, reps, "--own", "--checkpoint", folder, JAX_NUM_CPU_DEVICES="4"))
+    assert_frame_equal(pd.read_csv(out), run_own(reps).table, rtol=1e-11)
 
 
 @pytest.mark.slow
 def test_two_processes_give_the_same_table(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    run(30, checkpoint=tmp_path)
-    shared = 101, "--checkpoint", tmp_path, "--port", port
+    run_own(30, checkpoint=tmp_path)
+    shared = 101, "--own", "--checkpoint", tmp_path, "--port", port
     finish(*(start(tmp_path / f"{i}.csv", *shared, "--process", i) for i in range(2)))
     for i in range(2):
-        assert_uninterrupted(pd.read_csv(tmp_path / f"{i}.csv"), 101)
+        assert_frame_equal(pd.read_csv(tmp_path / f"{i}.csv"), run_own(101).table, rtol=1e-11)
     assert done(tmp_path) == 101
 
 
@@ -170,10 +166,15 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits memory maps")
 def test_a_study_of_many_shapes_does_not_run_out_of_memory_maps():
-    assert fresh.python("""
+    """Seven programs need over 3,000 maps, and 2,700 are left."""
+    code = """
 import mmap, pathlib, jaxavg as ja
+def run(sizes):
+    return ja.simulate(ja.HansenDGP(20, 1, 0.5), {"": ja.JMA("nested")}, grid={"n": sizes}, reps=9)
+run([19])
 limit = int(pathlib.Path("/proc/sys/vm/max_map_count").read_text())
-taken = [mmap.mmap(-1, 4096) for _ in range(limit - 5000 if limit < 10**5 else 0)]
-grid = {"n": range(20, 32)}
-print(len(ja.simulate(ja.HansenDGP(20, 1, 0.5), {"": ja.JMA("nested")}, grid=grid, reps=9).table))
-""") == ["12"]
+free = limit - pathlib.Path("/proc/self/maps").read_text().count("\\n")
+taken = [mmap.mmap(-1, 4096) for _ in range(free - 2700 if limit < 2**21 else 0)]
+print(len(run(range(20, 27)).table))
+"""
+    assert fresh.python(code, XLA_FLAGS="--xla_backend_optimization_level=0") == ["7"]

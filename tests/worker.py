@@ -1,6 +1,6 @@
 """Two small studies, which the stored checkpoints hold and other processes run.
 
-Usage: python worker.py OUT REPS [--checkpoint DIR] [--port P --process I]
+Usage: python worker.py OUT REPS [--own] [--checkpoint DIR] [--port P --process I]
 """
 
 import argparse
@@ -47,6 +47,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("out")
     parser.add_argument("reps", type=int)
+    parser.add_argument("--own", action="store_true")
     parser.add_argument("--checkpoint")
     parser.add_argument("--port")
     parser.add_argument("--process", type=int)
@@ -59,4 +60,5 @@ if __name__ == "__main__":
             coordinator_bind_address=f"127.0.0.1:{args.port}",
             cluster_detection_method="deactivate",
         )
-    run(args.reps, checkpoint=args.checkpoint).table.to_csv(args.out, index=False)
+    study = (run_own if args.own else run)(args.reps, checkpoint=args.checkpoint)
+    study.table.to_csv(args.out, index=False)

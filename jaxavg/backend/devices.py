@@ -13,7 +13,8 @@ from jaxavg.backend.options import on_cpu
 
 # Sizes in bytes are those of a program's largest array. It holds several such arrays at once.
 _CACHED_BYTES = 2**23  # on a CPU, a chunk's working set then stays in cache
-_HOST_BYTES = 2**28  # for all the threads together, where one replication is already larger
+_CPU_BYTES = 2**28  # for one program, whose cells share work although they overflow the cache
+_THREADS_BYTES = 2**29  # for all such programs that run at once, which then take about 2 GB
 _CPU_CHUNK = 2048  # replications: more gain nothing
 _CPU_CHUNKS_PER_CALL = 8  # each call gets fresh pages, which can cost as much as one chunk's work
 _GPU_SHARE = 24  # of its memory, which leaves room for a gradient
@@ -23,7 +24,7 @@ _SUM_BLOCK = 1024
 
 def _memory_budget() -> int:
     if on_cpu():
-        return _HOST_BYTES
+        return _CPU_BYTES
     return jax.local_devices()[0].memory_stats()["bytes_limit"] // _GPU_SHARE
 
 
@@ -50,7 +51,8 @@ def running_threads(chunk_bytes: int) -> int:
     if not _is_one_cpu():  # devices that talk to each other must get their work in one order
         return 1
     cores = os.process_cpu_count() or 1
-    return cores if chunk_bytes <= _CACHED_BYTES else min(cores, cases_in_memory(chunk_bytes))
+    fitting = max(_THREADS_BYTES // chunk_bytes, 1)
+    return cores if chunk_bytes <= _CACHED_BYTES else min(cores, fitting)
 
 
 def compiling_threads() -> int:

@@ -14,16 +14,17 @@ _EQUALITIES = {"eq", "ne", "eq_to", "is_finite"}  # they change on no interval
 _INFINITY = -1
 
 
-def _equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    """Those inside loops, branches and calls too."""
     for equation in jaxpr.eqns:
         yield equation
         for inner in core.jaxprs_in_params(equation.params):
-            yield from _equations(inner)
+            yield from equations(inner)
 
 
 def largest_array(jaxpr: core.Jaxpr) -> int:
     """The bytes in the largest array that a traced program makes."""
-    arrays: list = [var.aval for equation in _equations(jaxpr) for var in equation.outvars]
+    arrays: list = [var.aval for equation in equations(jaxpr) for var in equation.outvars]
     return max((array.size * array.dtype.itemsize for array in arrays), default=1)
 
 

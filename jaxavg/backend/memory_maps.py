@@ -8,8 +8,12 @@ import time
 from pathlib import Path
 
 import jax
+from jax.extend import core
+
+from jaxavg.backend.jaxprs import equations
 
 _PER_PROGRAM = 1500  # with room to spare
+_EQUATIONS = 3000  # that a program of that many maps has at least
 _RESERVE = 2  # programs that may be compiled between two counts
 _INTERVAL = 0.2  # seconds between counts: less than any compile, and much more than a count
 
@@ -33,6 +37,11 @@ def make_room(programs: int = 1) -> int:
     _after_eviction = min(_after_eviction, used)
     _next_count = time.monotonic() + _INTERVAL
     return max(1, min(programs, (limit - used) // _PER_PROGRAM - _RESERVE))
+
+
+def room_taken(jaxpr: core.Jaxpr) -> int:
+    """How many of `make_room`'s programs this one counts as."""
+    return 1 + sum(1 for _ in equations(jaxpr)) // _EQUATIONS
 
 
 def _count() -> int:

@@ -9,7 +9,6 @@ C is the loss of OLS, a control variate: its terms have mean zero, as b s has. T
 are dealt to streams, and each takes b and c from the others, which keeps the estimate unbiased.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -38,7 +37,7 @@ from jaxavg.leastsq.fit import Fit
 from jaxavg.montecarlo.experiment import Experiment
 from jaxavg.montecarlo.fixed_sample import fixed_sample, refused
 from jaxavg.montecarlo.metrics import Metric
-from jaxavg.montecarlo.replication import replicate
+from jaxavg.montecarlo.replication import Fitter, replicate
 
 _SPARE_ROWS = 10  # beyond 2 p. With fewer, the loss of OLS has heavy tails and would add noise
 
@@ -105,44 +104,42 @@ def terms(experiment: Experiment, key: Array, index: Array) -> list[Terms]:
     draw = partial(draw_compactly, dgp, key)
     sample = guarded(draw, _NO_DENSITY, only="jumps") if draws_jump and not has_density else draw()
 
-    estimators: dict[object, Estimator] = dict(enumerate(experiment.estimators))
-    pathwise = {
-        place: estimator
-        for place, estimator in estimators.items()
-        if loss_smoothness(experiment, estimator) and not (draws_jump and has_density)
-    }
-    by_score = {place: e for place, e in estimators.items() if place not in pathwise}
-    if by_score and has_density and not draws_jump and _suits_control(experiment, sample):
-        pathwise["control"] = by_score["control"] = OLS()
+    def is_pathwise(estimator: Estimator) -> bool:
+        return loss_smoothness(experiment, estimator) > 0 and not (draws_jump and has_density)
 
-    result = _replicate(experiment, pathwise, sample, key)
-    if by_score:
-        fixed = fixed_sample(dgp, sample, key) if has_density else lax.stop_gradient(sample)
-        density = _log_prob(dgp, fixed) if has_density else refused(sample, _NO_DENSITY)
-        result |= _by_score(experiment, by_score, fixed, key, density, result.get("control"))
-    return [result[place] for place in estimators]
+    pathwise = [each for each in experiment.estimators if is_pathwise(each)]
+    by_score = [each for each in experiment.estimators if not is_pathwise(each)]
+    if not by_score:
+        return _plain_terms(experiment, sample, key)
 
-
-def _replicate(
-    experiment: Experiment, estimators: dict, sample: Sample, key: Array, *fit: Callable
-) -> dict[object, Terms]:
-    if not estimators:
-        return {}
-    found = replicate(replace(experiment, estimators=[*estimators.values()]), sample, key, *fit)
-    return dict(
-        zip(estimators, map(Terms, found.losses[0], found.status, strict=True), strict=True)
-    )
+    has_control = has_density and is_pathwise(OLS()) and _suits_control(dgp, sample)
+    control = [OLS()] if has_control else []
+    fixed = fixed_sample(dgp, sample, key) if has_density else lax.stop_gradient(sample)
+    density = _log_prob(dgp, fixed) if has_density else refused(sample, _NO_DENSITY)
+    on_moving = _plain_terms(replace(experiment, estimators=pathwise + control), sample, key)
+    on_fixed = _guarded_terms(replace(experiment, estimators=by_score + control), fixed, key)
+    C, moving_C = (on_fixed.pop().loss, on_moving.pop().loss) if has_control else jnp.zeros(2)
+    scored = [_with_score(each, density, C, moving_C) for each in on_fixed]
+    return [(on_moving if is_pathwise(each) else scored).pop(0) for each in experiment.estimators]
 
 
-def _by_score(
-    experiment: Experiment,
-    estimators: dict,
-    fixed: Sample,
-    key: Array,
-    density: Array,
-    moving_control: Terms | None,
-) -> dict[object, Terms]:
-    """The terms on a fixed sample. Whatever would make the loss jump even so is refused."""
+def _with_score(plain: Terms, log_density: Array, control: Array, moving_control: Array) -> Terms:
+    L, C = lax.stop_gradient((plain.loss, control))
+    score = jnp.stack([L * log_density, log_density, C * log_density, moving_control - control])
+    return plain._replace(moments=jnp.stack([1, L, C, L * C, C * C]), score=gradient_only(score))
+
+
+def _plain_terms(
+    experiment: Experiment, sample: Sample, key: Array, fit: Fitter = Data.fit
+) -> list[Terms]:
+    if not experiment.estimators:
+        return []
+    losses, status = replicate(experiment, sample, key, fit)
+    return list(map(Terms, losses[0], status, strict=True))
+
+
+def _guarded_terms(experiment: Experiment, fixed: Sample, key: Array) -> list[Terms]:
+    """On a fixed sample. A derivative in whatever makes the loss jump even so is refused."""
 
     def fit(data: Data, estimator: Estimator) -> Fit:
         if loss_smoothness(experiment, estimator):
@@ -150,17 +147,8 @@ def _by_score(
         truth = jax.tree.leaves(replace(data.sample, X=None, y=None))
         return guarded(partial(data.fit, estimator), _IN_ESTIMATOR, unless_continuous=truth)
 
-    guarding = replace(experiment, metrics=tuple(map(_guarded_metric, experiment.metrics)))
-    found = _replicate(guarding, estimators, fixed, key, fit)
-    control = found["control"].loss if moving_control else jnp.zeros(())
-    gap = moving_control.loss - control if moving_control else control
-
-    def with_score(terms: Terms) -> Terms:
-        L, C = lax.stop_gradient((terms.loss, control))
-        score = gradient_only(jnp.stack([L * density, density, C * density, gap]))
-        return terms._replace(moments=jnp.stack([1, L, C, L * C, C * C]), score=score)
-
-    return {place: with_score(terms) for place, terms in found.items()}
+    metrics = tuple(map(_guarded_metric, experiment.metrics))
+    return _plain_terms(replace(experiment, metrics=metrics), fixed, key, fit)
 
 
 def _guarded_metric(metric: Metric) -> Metric:
@@ -183,7 +171,5 @@ def _draws_jump(dgp: DGP, key: Array) -> bool:
     return any(source >= 0 for source in flow(lambda dgp: draw_compactly(dgp, key), dgp).jumps)
 
 
-def _suits_control(experiment: Experiment, sample: Sample) -> bool:
-    has_rows = sample.n > 2 * sample.X.shape[1] + _SPARE_ROWS
-    is_squared_error = loss_smoothness(experiment, OLS()) > 0
-    return has_rows and is_squared_error and family_of(experiment.dgp) == "gaussian"
+def _suits_control(dgp: DGP, sample: Sample) -> bool:
+    return family_of(dgp) == "gaussian" and sample.n > 2 * sample.X.shape[1] + _SPARE_ROWS

@@ -69,15 +69,15 @@ def _plain(value: Any) -> Any:
         return _piece(value)
     if isinstance(value, dict):
         return {str(name): _plain(entry) for name, entry in value.items()}
-    if value is None or isinstance(value, str):
-        return value
+    if value is None:
+        return None
     try:
         array = np.asarray(value)
     except TypeError, ValueError:
         array = np.array(None)
-    if array.dtype.kind not in "biuf":  # the hash of users' code covers what this leaves out
+    if array.dtype.kind not in "biufU":  # the hash of users' code covers what this leaves out
         return list(map(_plain, value)) if isinstance(value, list | tuple) else "an object"
-    if array.size <= _LISTED:
+    if array.size <= _LISTED or array.dtype.kind == "U":
         return array.tolist()
     return _hash(repr(array.shape).encode() + array.astype("<f8").tobytes())
 

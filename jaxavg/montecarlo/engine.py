@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
+from jax.stages import Compiled
 
 from jaxavg.backend import devices
-from jaxavg.backend.memory_maps import make_room
+from jaxavg.backend.memory_maps import make_room, room_taken
 from jaxavg.backend.options import jit_for_chunks
 from jaxavg.backend.programs import Program
 from jaxavg.backend.threads import one_blas_thread, workers
@@ -23,7 +24,7 @@ from jaxavg.montecarlo.kernel import Layout, Sums, kernel
 from jaxavg.montecarlo.replication import Outcome, trace_replication
 from jaxavg.montecarlo.tally import Tally
 
-_WAVE = 16  # shapes whose programs are loaded at once, at most
+_WAVE = 16  # programs that are loaded at once, at most
 _BATCH_CELLS = 64  # more would crowd replications out of a chunk, and share little more work
 _QUEUED = 4  # calls for each thread, so that none waits for work
 
@@ -69,13 +70,11 @@ class Engine:
 
     def run(self, done: np.ndarray, stop: int, record: Callable[[Span], None]) -> None:
         """Take each cell from `done` replications to `stop`. A cell's spans come in order."""
-        waiting = [cells for cells in self.shapes if done[cells].min() < stop]
-        while waiting:
-            room = make_room(min(len(waiting), _WAVE))
-            wave, waiting = waiting[:room], waiting[room:]
-            batches = (batch for cells in wave for batch in self._batches(cells, done, stop))
+        unfinished = (cells for cells in self.shapes if done[cells].min() < stop)
+        batches = (batch for cells in unfinished for batch in self._batches(cells, done, stop))
+        for first in batches:
             with one_blas_thread():
-                self._run_together(self._compile(batches), stop, record)
+                self._run_together(self._compile_wave(chain([first], batches)), stop, record)
 
     def _batches(self, cells: list[int], done: np.ndarray, stop: int) -> Iterator[Batch]:
         """Split up the unfinished cells of one shape."""
@@ -94,22 +93,28 @@ class Engine:
                 layout = Layout(size, chunks, len(part), axes, self.keep_draws)
                 yield Batch(part.tolist(), int(start), layout, replication)
 
-    def _compile(self, batches: Iterable[Batch]) -> list[tuple[Batch, jax.stages.Compiled]]:
-        """Trace in turn, which needs the interpreter, and meanwhile compile side by side."""
-        jobs: dict[tuple, Future] = {}
-        programs = []
+    def _compile_wave(self, batches: Iterator[Batch]) -> list[tuple[Batch, Compiled]]:
+        """Take as many batches as the process has room for the programs of.
+
+        They are traced in turn, which needs the interpreter, and meanwhile compiled side by side.
+        """
+        jobs: dict[tuple, Future[Compiled]] = {}
+        room, wave = make_room(_WAVE), []
         with workers(devices.compiling_threads()) as submit:
             for batch in batches:
-                shape = batch.layout, batch.replication.code
-                if shape not in jobs:
+                program = batch.layout, batch.replication.code
+                if program not in jobs:
                     lowered = jit_for_chunks(kernel).lower(*self._arguments(batch, 0, 0))
-                    jobs[shape] = submit(lowered.compile)
-                programs.append((batch, jobs[shape]))
-            return [(batch, job.result()) for batch, job in programs]
+                    jobs[program] = submit(lowered.compile)
+                    room -= room_taken(batch.replication.jaxpr)
+                wave.append((batch, jobs[program]))
+                if room <= 0:
+                    break
+            return [(batch, job.result()) for batch, job in wave]
 
     def _run_together(
         self,
-        programs: list[tuple[Batch, jax.stages.Compiled]],
+        programs: list[tuple[Batch, Compiled]],
         stop: int,
         record: Callable[[Span], None],
     ) -> None:
@@ -119,11 +124,11 @@ class Engine:
         )
         threads, running = devices.running_threads(largest), deque[tuple]()
 
-        def launch(compiled: jax.stages.Compiled, *arguments: Any) -> Sums:
+        def launch(compiled: Compiled, *arguments: Any) -> Sums:
             sums = compiled(*arguments)
             return jax.block_until_ready(sums) if threads > 1 else sums
 
-        def calls(batch: Batch, compiled: jax.stages.Compiled) -> Iterator[tuple]:
+        def calls(batch: Batch, compiled: Compiled) -> Iterator[tuple]:
             size = batch.layout.size
             chunks = min(batch.layout.chunks, -(-(stop - batch.start) // (size * threads)))
             length = size * chunks * jax.device_count()

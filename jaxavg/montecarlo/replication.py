@@ -24,18 +24,15 @@ from jaxavg.leastsq.spec import Spec
 from jaxavg.leastsq.status import Status, failure
 from jaxavg.montecarlo.experiment import Experiment
 
+type Fitter = Callable[[Data, Estimator], Fit]
+
 
 class Outcome(NamedTuple):
     losses: Array  # (metrics, estimators + candidates), and NaN where the fit failed
     status: Array  # (estimators,)
 
 
-def replicate(
-    experiment: Experiment,
-    drawn: Sample,
-    key: Array,
-    fit: Callable[[Data, Estimator], Fit] = Data.fit,
-) -> Outcome:
+def replicate(experiment: Experiment, drawn: Sample, key: Array, fit: Fitter = Data.fit) -> Outcome:
     """The outcome on the sample that `draw_compactly` gave for this replication's key.
 
     The real rows are always traced. They cost nothing unless an estimator or a metric reads them.
