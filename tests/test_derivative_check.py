@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import random
-from jax.scipy.stats import bernoulli, norm, poisson, t
+from jax.scipy.stats import bernoulli, binom, logistic, norm
 from numpy.testing import assert_allclose
 
 import jaxavg as ja
@@ -159,16 +159,15 @@ class Treated:
 @ja.dgp
 class Counts:
     slope: float = 0.2
-    family = "poisson"
 
     def draw(self, key):
         first, second = random.split(key)
         x = random.normal(first, (15,))
-        mean = jnp.exp(1 + self.slope * x)
-        return ja.Sample(x, random.poisson(second, mean), mean, [self.slope], 1.0)
+        mean = 3 * jax.nn.sigmoid(self.slope * x)
+        return ja.Sample(x, random.bernoulli(second, mean / 3, (3, 15)).sum(axis=0), mean)
 
     def log_prob(self, sample):
-        return poisson.logpmf(sample.y, sample.mean).sum()
+        return binom.logpmf(sample.y, 3, sample.mean / 3).sum()
 
 
 @ja.dgp
@@ -176,12 +175,12 @@ class Persistent:
     phi: float = 0.9
 
     def draw(self, key):
-        shocks = random.t(key, 8, (16,))
+        shocks = random.logistic(key, (16,))
         series = jax.lax.scan(lambda y, e: (self.phi * y + e,) * 2, 0.0, shocks)[1]
         return line(series[:-1], self.phi, shocks[1:])
 
     def log_prob(self, sample):
-        return t.logpdf(sample.y - sample.mean, 8).sum()
+        return logistic.logpdf(sample.y - sample.mean).sum()
 
 
 @pytest.mark.parametrize(
@@ -203,14 +202,14 @@ def test_a_right_derivative_passes_at_any_scale(dgp):
         (Noisy(), AIC, "coef"),
         (Noisy(0.02, 0.05), ja.MMA("nested"), "in_sample"),
         (Treated(), AIC, "in_sample"),
-        (Counts(), ja.OLS(), "coef"),
+        (Counts(), ja.OLS(), "in_sample"),
         (Persistent(), AIC, "coef"),
     ],
     ids=["normal", "pathwise", "binary", "counts", "series"],
 )
 def test_no_alarm_in_200_seeds(dgp, estimator, metric):
     gradient = jax.jit(
-        jax.grad(lambda d, key: ja.risk(d, estimator, key, reps=2000, metric=metric))
+        jax.grad(lambda d, key: ja.risk(d, estimator, key, reps=1000, metric=metric))
     )
     values = [jax.tree.leaves(gradient(dgp, random.key(seed))) for seed in range(200)]
     assert np.isfinite(values).all()

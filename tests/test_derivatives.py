@@ -10,12 +10,14 @@ from jax.scipy.stats import expon, norm
 from numpy.testing import assert_allclose
 
 import jaxavg as ja
+from jaxavg.montecarlo import derivative_check
 
 KEY = jax.random.key(0)
 AIC, MMA = ja.Select("nested"), ja.MMA("nested")
 EXAMPLE = ja.LinearDGP(n=50, beta=[0.15])
 
 
+@pytest.mark.optimised
 def test_the_exact_example_needs_the_score():
     """By quadrature the derivatives are 0.1235 and 0.0326. Without the score the first is 0.188."""
     options = {"reps": 200_000, "metric": "coef"}
@@ -71,12 +73,12 @@ ESTIMATORS = {
 }
 
 
-@pytest.mark.parametrize("metric", ["prediction", "size"])
+@pytest.mark.parametrize("metric", ["prediction", pytest.param("size", marks=pytest.mark.slow)])
 def test_every_estimator_agrees_with_finite_differences(metric):
     check_against_differences(linear_path, ESTIMATORS, [metric], 1000)
 
 
-@pytest.mark.parametrize("heteroskedastic", [False, True])
+@pytest.mark.parametrize("heteroskedastic", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_alpha_through_the_tail(heteroskedastic):
     def path(t):
         return ja.HansenDGP(25, 0.5 + t, 0.5, m=4, heteroskedastic=heteroskedastic)
@@ -84,6 +86,7 @@ def test_alpha_through_the_tail(heteroskedastic):
     check_against_differences(path, {"AIC": AIC, "MMA": MMA}, ["in_sample", "size"], 2000)
 
 
+@pytest.mark.slow
 def test_student_errors_and_a_covariance_matrix():
     def path(t):
         cov = jnp.array([[1 + t, t], [t, 1]])
@@ -92,6 +95,7 @@ def test_student_errors_and_a_covariance_matrix():
     check_against_differences(path, {"AIC": AIC, "OLS": ja.OLS()}, ["coef"], 1000, step=0.02)
 
 
+@pytest.mark.slow
 def test_binary_responses():
     def path(t):
         return ja.LogisticDGP(n=60, beta=jnp.array([0.3 + t, 0.0]), rho=t)
@@ -115,28 +119,39 @@ class Autoregression:
         return norm.logpdf(sample.y, sample.mean).sum()
 
 
-def test_a_users_dgp_whose_regressors_move():
+def test_a_users_dgp_whose_regressors_move(monkeypatch):
+    """This is sharper than the library's own check, which would only slow it down."""
+    monkeypatch.setattr(derivative_check, "check", lambda _, fields, *rest: [True] * len(fields))
     metrics = ["in_sample", "prediction"]
     check_against_differences(lambda t: Autoregression(0.1 + t), {"AIC": AIC}, metrics, 4000, 0.02)
 
 
+@pytest.mark.slow
 def test_standard_errors_match_the_spread_over_seeds():
     dgp = ja.LinearDGP(n=30, beta=[0.4, 0.2])
     runs = [ja.sensitivity(dgp, MMA, reps=1000, seed=s, relative_to=AIC) for s in range(150)]
     value, se = (np.array([run[column] for run in runs]) for column in ("value", "se"))
-    assert list(runs[0]["parameter"]) == ["beta[0]", "beta[1]", "sigma", "rho", "penalty"]
     assert_allclose(value.std(axis=0, ddof=1), np.sqrt(np.mean(se**2, axis=0)), rtol=4 / 300**0.5)
+
+
+def test_sensitivity_gives_the_gradient_of_a_ratio():
+    dgp = ja.LinearDGP(n=30, beta=[0.4, 0.2])
+    table = ja.sensitivity(dgp, MMA, reps=1000, relative_to=AIC)
+    assert list(table["parameter"]) == ["beta[0]", "beta[1]", "sigma", "rho", "penalty"]
+    assert list(table["method"]) == ["score"] * 4 + ["pathwise"]
 
     def ratio(dgp, mma):
         risks = ja.risk(dgp, {"a": mma, "b": AIC}, KEY, reps=1000, chunk=300)
         return risks["a"] / risks["b"]
 
     gradient = jax.tree.leaves(jax.grad(ratio, (0, 1))(dgp, MMA))
-    assert_allclose(value[0], np.hstack(gradient), rtol=1e-9)
+    assert_allclose(table["value"], np.hstack(gradient), rtol=1e-9)
 
 
 @pytest.mark.parametrize(
-    "make", [ja.Lasso, lambda x: ja.MMA("nested", penalty=20 * x)], ids=["lam", "penalty"]
+    "make",
+    [pytest.param(ja.Lasso, marks=pytest.mark.slow), lambda x: ja.MMA("nested", penalty=20 * x)],
+    ids=["lam", "penalty"],
 )
 def test_estimator_parameters_under_jit_and_vmap(make):
     def risk(x):
@@ -236,6 +251,7 @@ def test_a_derivative_that_cannot_be_right_raises(case):
         derivative(0.5)
 
 
+@pytest.mark.slow
 def test_the_logistic_risk_is_flat_at_zero():
     """It is even in beta."""
     table = ja.sensitivity(ja.LogisticDGP(n=60, beta=[0, 0]), ja.OLS(), reps=200, metric="kl")

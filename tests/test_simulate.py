@@ -61,6 +61,7 @@ class RawHansen:
         return ja.Sample(rows[:, :4], mean + rows[:, 5], mean, theta[1:], theta[0])
 
 
+@pytest.mark.slow
 def test_bartlett_draws_and_raw_rows_give_the_same_risks():
     estimators = {**PAIR, "CV": ja.Select("nested", criterion="cv")}
     options = {"reps": 30_000, "metrics": ["in_sample", "coef"]}
@@ -85,21 +86,30 @@ def test_ols_has_its_known_risks(dgp, k, variance):
     assert_within_error(table["value"], table["se"], variance * np.array([k / 20, prediction]))
 
 
+def test_a_seed_gives_the_draws_of_the_first_release():
+    """Stored checkpoints rest on them. The values are from release 0.1.0."""
+    key = jax.random.fold_in(jax.random.key(0), 3)
+    dgps = HANSEN, LINEAR, ja.LinearDGP(n=20, beta=[1, 2], df=10), ja.LogisticDGP(20, [1, 0])
+    found = [sample.y @ sample.X[:, 0] for sample in (dgp.draw(key) for dgp in dgps)]
+    assert_allclose(
+        found, [13.4406382528, 11.076254096, 12.9765681942, -0.661921988078], rtol=1e-10
+    )
+
+
 def test_drawn_rows_have_the_stated_law():
     dgp = ja.LinearDGP(n=50_000, beta=LINEAR.beta, sigma=2, rho=0.6, intercept=1.5)
-    sample = jax.jit(dgp.draw)(jax.random.key(0))
+    sample = dgp.draw(jax.random.key(0))
     assert_allclose(sample.mean, 1.5 + sample.X @ dgp.beta, atol=1e-10)
     columns = np.column_stack([sample.X, (sample.y - sample.mean) / 2])
     expected = [[1, 0.6, 0.36, 0], [0.6, 1, 0.6, 0], [0.36, 0.6, 1, 0], [0, 0, 0, 1]]
     assert_allclose(columns.T @ columns / 50_000, expected, atol=0.025)
-    sample = jax.jit(ja.HansenDGP(50_000, 0.5, 0.5, 3, heteroskedastic=True).draw)(
-        jax.random.key(0)
-    )
+    sample = ja.HansenDGP(50_000, 0.5, 0.5, 3, heteroskedastic=True).draw(jax.random.key(0))
     assert stats.kstest((sample.y - sample.mean) / sample.X[:, 0], "norm").pvalue > 1e-3
     omitted = sample.mean - sample.intercept - sample.X @ sample.coef
     assert stats.kstest(omitted / special.zeta(2, 4) ** 0.5, "norm").pvalue > 1e-3
 
 
+@pytest.mark.optimised
 def test_logistic_metrics_match_new_rows():
     dgp = ja.LogisticDGP(n=60, beta=[1.5, -0.5], rho=0.5, intercept=0.3)
     study = simulate(dgp, {"ML": ja.OLS()}, reps=1, metrics=["kl", "prediction"])
@@ -130,6 +140,7 @@ def test_the_table_summarises_the_draws_and_replay_gives_their_data(study):
     assert_allclose(np.mean((fit.fitted - sample.mean) ** 2), kept)
 
 
+@pytest.mark.optimised
 def test_results_depend_on_the_seed_and_the_index_alone(study):
     more = {"JMA": ja.JMA("nested"), **PAIR}
     wider = simulate(HANSEN, more, grid={"r2": [0.7, 0.1, 0.2]}, reps=250, chunk=7)
@@ -275,6 +286,10 @@ BAD = {
         HANSEN, {**PAIR, "all": ja.MMA("all")}, reps=5, relative_to="best_model"
     ),
     "needs `X_new`": lambda: simulate(RawHansen(0.5), PAIR, reps=5),
+    "needs a method draw": lambda: ja.dgp(type("Empty", (), {})),
+    "groups has 2 labels": lambda: simulate(HANSEN, PAIR, reps=5, groups=[0, 1]),
+    "cannot run under jit": jax.jit(lambda: simulate(HANSEN, PAIR, reps=5)),
+    "an empty dict": lambda: ja.risk(HANSEN, {}, jax.random.key(0), reps=5),
     "key must be": lambda: ja.risk(HANSEN, ja.OLS(), 0, reps=5),
     "1 to 100,000": lambda: simulate(
         HANSEN, PAIR, reps=5, grid=dict.fromkeys(["n", "m"], range(10**9))

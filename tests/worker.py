@@ -38,7 +38,7 @@ def run_own(reps, share=0.04, cap=1e6, **options):
     def largest(fit, sample):
         return jnp.max(abs(fit.coef - sample.coef)).clip(max=cap)
 
-    estimators = {"own": lambda X, y: share * X.T @ y, "listed": ja.Select([[1, 0], [1, 1]])}
+    estimators = {"own": lambda X, y: share * X.T @ y, 2: ja.Select([[1, 0], [1, 1]])}
     defaults = {"dgp": Laplace(1.0), "estimators": estimators, "metrics": ["coef", largest]}
     return run(reps, **defaults | {"grid": {"scale": [1, 2]}} | options)
 

@@ -126,10 +126,11 @@ class _Checkpoint:
             )
         if not stored["done"].any():
             return False
+        study = by_name(self.study)
         if header["version"] == 1:
-            self._refuse(version_1.differences_from(header, by_name(self.study)))
+            self._refuse(version_1.differences_from(header, study, self.labels.estimators))
         else:
-            self._refuse(differences(by_name(header["study"]), by_name(self.study)))
+            self._refuse(differences(by_name(header["study"]), study))
             self._refuse(users_code.edits(header["code"], self.code))
             self.id = header["id"]
         if stored["done"].max() > self.engine.reps:

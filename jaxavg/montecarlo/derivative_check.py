@@ -3,8 +3,11 @@
 No reading of the code can prove that `log_prob` is complete, or that a draw never jumps. But over
 any step in the parameters, the change in risk on common draws must equal the mean derivative along
 the step. Each replication takes its derivative at another point of the step, so the two agree in
-expectation however the risk bends. A step may leave the parameters' range, so a field is refused
-only if the step in the opposite direction does not vouch for it either.
+expectation however the risk bends. The score must also have mean zero, which it has not if the
+support moves or a normalising constant is missing.
+
+A step may leave the parameters' range, so a field is refused only if the opposite step does not
+vouch for it either.
 """
 
 from collections.abc import Sequence
@@ -80,10 +83,10 @@ def check(
         names = dict.fromkeys(f.name for f, ok in zip(fields, passed, strict=True) if not ok)
         raise DerivativeError(
             f"The derivative in {' and '.join(names)} is NaN or disagrees with a finite "
-            "difference. Either log_prob leaves out a draw whose law moves (X, new rows, the edge "
-            "of a support); or the draw, the density or something declared `continuous` jumps; or "
-            "the mean is not linear in X, and needs truth(sample). Mend that, or use "
-            "sensitivity(steps=)."
+            "difference. Either log_prob leaves out something that moves (the law of X or of new "
+            "rows, the edge of a support, a normalising constant); or the draw, the density or "
+            "something declared `continuous` jumps; or the mean is not linear in X, and needs "
+            "truth(sample). Mend that, or use sensitivity(steps=)."
         )
     return list(passed)
 
@@ -120,15 +123,20 @@ def _compare(scope: _Scope, terms: Program, step: Array, key: Array) -> tuple[Ar
     size = chunk_size(replication, scope.reps, None)
     agrees, is_off = [], []
     for change, values, tangents in sum_by_stream(replication, key, scope.reps, _STREAMS, size):
-        derivative = tangents.loss
+        derivative, score = tangents.loss, jnp.zeros(_STREAMS)
         if (weights := score_weights(values)) is not None:
             derivative += jnp.sum(weights * tangents.score, axis=1)
-        gap = derivative - change
-        allowance = _STANDARD_ERRORS * gap.std(ddof=1) / _STREAMS**0.5
-        allowance += _SHARE * abs(change.mean()) + eps() ** 0.5 * abs(values.loss).mean()
-        agrees.append(abs(gap.mean()) <= allowance)
+            score = tangents.score[:, 1]
+        slack = _SHARE * abs(change.mean()) + eps() ** 0.5 * abs(values.loss).mean()
+        has_mean_zero = _is_zero(score, eps() ** 0.5 * scope.reps / _STREAMS)
+        agrees.append(_is_zero(derivative - change, slack) & has_mean_zero)
         is_off.append(~agrees[-1] & jnp.isfinite(change.sum() + values.loss.sum()))
     return jnp.all(jnp.stack(agrees)), jnp.any(jnp.stack(is_off))
+
+
+def _is_zero(by_stream: Array, slack: Array | float) -> Array:
+    standard_error = by_stream.std(ddof=1) / _STREAMS**0.5
+    return abs(by_stream.mean()) <= _STANDARD_ERRORS * standard_error + slack
 
 
 def _along_step(

@@ -57,9 +57,13 @@ def draws_give_means(results: Results, cell: int) -> bool:
     return bool(np.all((gap <= eps() ** 0.5 * size).filled(True)))
 
 
-def differences_from(header: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
-    """Between the study in the header and one as `by_name` gives it."""
+def differences_from(header: dict[str, Any], now: dict[str, Any], labels: list) -> Iterator[str]:
+    """Between the study in the header and one as `by_name` gives it, with these estimators."""
     stored = DEFAULTS | header["study"]
+    for label in labels:  # version 2 has every label as text
+        old, new = f"estimator {label!r}", f"estimator {str(label)!r}"
+        for name in [name for name in stored if name.endswith(old)]:
+            stored[name.removesuffix(old) + new] = stored.pop(name)
     stored["metrics"] = [[str(label), name] for label, name in stored["metrics"]]
     for name in [name for name, value in stored.items() if value == "Custom"]:
         if now.get(name) == FUNCTION:
