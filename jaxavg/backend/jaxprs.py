@@ -57,19 +57,19 @@ def flow(f: Callable, tree: Any, past_equalities: bool = True) -> Flow:
     draws = itertools.count(_INFINITY - 1, -1)
 
     def follow(jaxpr: Any, inputs: list[frozenset]) -> list[frozenset]:
-        known = dict(zip(jaxpr.invars, inputs, strict=True))
+        reached = dict(zip(jaxpr.invars, inputs, strict=True))
 
         def read(var: Any) -> frozenset:
             if isinstance(var, core.Literal):
                 return frozenset([_INFINITY] if _is_real(var) and np.isinf(var.val).any() else [])
-            return known.get(var, frozenset())
+            return reached.get(var, frozenset())
 
         for equation in jaxpr.eqns:
             name, sources = equation.primitive.name, list(map(read, equation.invars))
             inner = list(core.jaxprs_in_params(equation.params))
             joined = frozenset().union(*sources)
             if name == "jit":
-                known.update(zip(equation.outvars, follow(inner[0], sources), strict=True))
+                reached.update(zip(equation.outvars, follow(inner[0], sources), strict=True))
                 continue
             if not name.startswith("custom_"):  # its author vouches for its derivative
                 for body in inner:
@@ -83,7 +83,7 @@ def flow(f: Callable, tree: Any, past_equalities: bool = True) -> Flow:
                 joined |= {next(draws)}
             if name in _EQUALITIES and not past_equalities:
                 joined = frozenset()
-            known.update(dict.fromkeys(equation.outvars, joined))
+            reached.update(dict.fromkeys(equation.outvars, joined))
         return list(map(read, jaxpr.outvars))
 
     outputs = follow(closed, [frozenset([i]) for i in range(len(closed.invars))])

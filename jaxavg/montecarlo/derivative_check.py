@@ -26,7 +26,7 @@ from jaxavg.montecarlo.chunks import chunk_size, sum_by_stream
 from jaxavg.montecarlo.derivative import Terms, score_weights
 from jaxavg.montecarlo.parameters import Field, as_function_of
 
-_FEWEST, _MOST = 1024, 50_176  # replications: fewer give no normal errors, and more take too long
+_FEWEST, _MOST = 1024, 50_000  # replications: fewer give no normal errors, and more take too long
 _STREAMS = 64  # whose spread gives the standard error
 _STANDARD_ERRORS = 6  # that a right derivative is practically never off by
 _SHARE = 1 / 20  # of the change, which passes too
@@ -73,10 +73,9 @@ def check(
         return []
     shapes = [np.shape(terms.constants[field.place]) for field in fields]
     own = np.eye(len(fields)).repeat([np.prod(shape, dtype=int) for shape in shapes], axis=1)
-    directions = (
-        own * np.concatenate([*map(_pattern, shapes)]) * (1 if entries is None else entries)
-    )
-    reps = min(max(-(-reps // _STREAMS) * _STREAMS, _FEWEST), _MOST)
+    pattern = np.concatenate([_pattern(shape) for shape in shapes])
+    directions = own * (pattern if entries is None else pattern * entries)
+    reps = min(max(reps, _FEWEST), _MOST) // _STREAMS * _STREAMS
     scope = _Scope(tuple(field.place for field in fields), reps)
     passed = call(_passes, scope, terms, directions, key)
     if not is_traced(passed) and not passed.all():
@@ -118,7 +117,7 @@ def _passes(scope: _Scope, terms: Program, directions: Array, key: Array) -> Arr
 
 
 def _compare(scope: _Scope, terms: Program, step: Array, key: Array) -> tuple[Array, Array]:
-    """Whether no estimator's derivative is off, and whether any one is where the risk is finite."""
+    """Whether every estimator's derivative agrees, and whether one fails on a finite risk."""
     replication = trace(_along_step, scope, terms, step, key, np.uint32(0)).given(terms, step)
     size = chunk_size(replication, scope.reps, None)
     agrees, is_off = [], []
@@ -126,7 +125,7 @@ def _compare(scope: _Scope, terms: Program, step: Array, key: Array) -> tuple[Ar
         derivative, score = tangents.loss, jnp.zeros(_STREAMS)
         if (weights := score_weights(values)) is not None:
             derivative += jnp.sum(weights * tangents.score, axis=1)
-            score = tangents.score[:, 1]
+            _, score, _, _ = tangents.score.T
         slack = _SHARE * abs(change.mean()) + eps() ** 0.5 * abs(values.loss).mean()
         has_mean_zero = _is_zero(score, eps() ** 0.5 * scope.reps / _STREAMS)
         agrees.append(_is_zero(derivative - change, slack) & has_mean_zero)

@@ -47,6 +47,7 @@ class Batch(NamedTuple):
     start: int
     layout: Layout
     replication: Program  # a constant that differs between the cells has them on its first axis
+    chunk_bytes: int
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ class Engine:
         if first not in self._traced:
             self._traced[first] = trace_replication(self.function, self.cells[first], self.key)
         traced = self._traced[first]
-        most = min(devices.cases_in_memory(footprint(traced)), _BATCH_CELLS)
+        bytes_each = footprint(traced)
+        most = min(devices.cases_in_memory(bytes_each), _BATCH_CELLS)
         unfinished = sorted((cell for cell in cells if done[cell] < stop), key=done.__getitem__)
         for start, group in groupby(unfinished, done.__getitem__):
             together = list(group)
@@ -91,7 +93,8 @@ class Engine:
                 size = chunk_size(traced, self.reps, self.chunk, len(part))
                 chunks = 1 if self.chunk or size == 1 else devices.chunks_per_call()
                 layout = Layout(size, chunks, len(part), axes, self.keep_draws)
-                yield Batch(part.tolist(), int(start), layout, replication)
+                chunk_bytes = bytes_each * len(part) * size
+                yield Batch(part.tolist(), int(start), layout, replication, chunk_bytes)
 
     def _compile_wave(self, batches: Iterator[Batch]) -> list[tuple[Batch, Compiled]]:
         """Take as many batches as the process has room for the programs of.
@@ -100,6 +103,8 @@ class Engine:
         """
         jobs: dict[tuple, Future[Compiled]] = {}
         room, wave = make_room(_WAVE), []
+        if jax.process_count() > 1:  # all must run the same batches together
+            room = _WAVE
         with workers(devices.compiling_threads()) as submit:
             for batch in batches:
                 program = batch.layout, batch.replication.code
@@ -119,10 +124,8 @@ class Engine:
         record: Callable[[Span], None],
     ) -> None:
         """The batches take turns, so that they advance together."""
-        largest = max(
-            footprint(b.replication) * b.layout.cells * b.layout.size for b, _ in programs
-        )
-        threads, running = devices.running_threads(largest), deque[tuple]()
+        threads = devices.running_threads(max(batch.chunk_bytes for batch, _ in programs))
+        running = deque[tuple]()
 
         def launch(compiled: Compiled, *arguments: Any) -> Sums:
             sums = compiled(*arguments)

@@ -1,6 +1,5 @@
 """The numbers that a risk can be differentiated in."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +13,8 @@ from jaxavg.backend.programs import Program, holds_users_code
 from jaxavg.dgps.base import is_built_in
 from jaxavg.montecarlo.experiment import Experiment
 
+_CLOSED_OVER = "a value that your code closes over"
+
 
 class Field(NamedTuple):
     """An array among the constants of an experiment's program."""
@@ -26,30 +27,22 @@ class Field(NamedTuple):
 
 def fields_of(experiment: Experiment, program: Program) -> list[Field]:
     """Those of real numbers, with the values that the user's code closes over first."""
-    owners = [experiment.dgp, *experiment.estimators]
-    paths = [
-        (owner, jax.tree_util.keystr(path).removeprefix("."))
-        for owner, tree in enumerate(owners)
-        for path, _ in jax.tree.leaves_with_path(tree)
-    ]
-    checked, closed_over = not is_built_in(experiment.dgp), len(program.constants) - len(paths)
-    fields = [
-        Field(i, "a value that your code closes over", None, checked) for i in range(closed_over)
-    ]
-    in_dgp = Counter(name for owner, name in paths if owner == 0)
-    for place, (owner, name) in enumerate(paths, closed_over):
-        if owner == 0:
-            fields.append(Field(place, name, None, checked))
-        else:
-            name = f"{type(owners[owner]).__name__}.{name}" if name in in_dgp else name
-            fields.append(
-                Field(place, name, owner - 1, checked and holds_users_code(owners[owner]))
-            )
-    return [
-        f
-        for f in fields
-        if jnp.issubdtype(jax.typeof(program.constants[f.place]).dtype, jnp.floating)
-    ]
+    users_dgp, in_dgp = not is_built_in(experiment.dgp), _names(experiment.dgp)
+    closed_over = len(program.constants) - len(jax.tree.leaves(experiment))
+    found: list[tuple[str, int | None, bool]]
+    found = [(name, None, users_dgp) for name in [_CLOSED_OVER] * closed_over + in_dgp]
+    for owner, estimator in enumerate(experiment.estimators):
+        checked = users_dgp and holds_users_code(estimator)
+        for name in _names(estimator):
+            prefix = f"{type(estimator).__name__}." if name in in_dgp else ""
+            found.append((prefix + name, owner, checked))
+    is_real = [jnp.issubdtype(jax.typeof(x).dtype, jnp.floating) for x in program.constants]
+    return [Field(place, *field) for place, field in enumerate(found) if is_real[place]]
+
+
+def _names(tree: object) -> list[str]:
+    paths = jax.tree.leaves_with_path(tree)
+    return [jax.tree_util.keystr(path).removeprefix(".") for path, _ in paths]
 
 
 def as_function_of(
