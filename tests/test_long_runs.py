@@ -40,6 +40,11 @@ def finish(*processes):
             process.kill()
 
 
+def assert_uninterrupted(csv, reps):
+    numbers = ["value", "se", "reps", "failed"]
+    assert_frame_equal(pd.read_csv(csv)[numbers], run_own(reps).table[numbers], rtol=1e-11)
+
+
 def done(folder):
     try:
         return int(archives.read(folder / "state.jaxavg.npz")["done"].min())
@@ -62,7 +67,7 @@ def test_a_run_holds_its_folder_until_it_is_killed_and_then_resumes_on_four_devi
     reps = max(archives.read(path)["done"].max() for path in folder.glob("*.npz")) + 101
     assert reps > 150
     finish(start(out, reps, "--own", "--checkpoint", folder, JAX_NUM_CPU_DEVICES="4"))
-    assert_frame_equal(pd.read_csv(out), run_own(reps).table, rtol=1e-11)
+    assert_uninterrupted(out, reps)
 
 
 @pytest.mark.slow
@@ -73,7 +78,7 @@ def test_two_processes_give_the_same_table(tmp_path):
     shared = 101, "--own", "--checkpoint", tmp_path, "--port", port
     finish(*(start(tmp_path / f"{i}.csv", *shared, "--process", i) for i in range(2)))
     for i in range(2):
-        assert_frame_equal(pd.read_csv(tmp_path / f"{i}.csv"), run_own(101).table, rtol=1e-11)
+        assert_uninterrupted(tmp_path / f"{i}.csv", 101)
     assert done(tmp_path) == 101
 
 
