@@ -8,11 +8,12 @@ A program holds only what its results need, so code may trace more than it will 
 """
 
 import dataclasses
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.metadata import version
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -117,9 +118,15 @@ def call(function: Callable, *arguments: Any) -> Any:
     return _jitted(function)(*arguments)
 
 
+@cache
 def hash_scope() -> str:
-    """What two runs must share for their hashes to be comparable."""
-    return f"jax {jax.__version__}, jaxavg {version('jaxavg')}, {jax.default_backend()}"
+    """What two runs must share for their hashes to be comparable.
+
+    jaxavg is known by its source, which in a checkout changes while its version does not.
+    """
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    source = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
+    return f"jax {jax.__version__}, jaxavg {source[:16]}, {jax.default_backend()}"
 
 
 @cache
