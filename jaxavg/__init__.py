@@ -37,7 +37,9 @@ from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.status import FitError, Status
 from jaxavg.reports.study import Study
 from jaxavg.solvers.simplex_qp import simplex_qp
+lazy from jaxavg._backtest import backtest
 lazy from jaxavg._regress import regress
+lazy from jaxavg.reports.backtest import Backtest
 lazy from jaxavg.reports.comparison import side_by_side
 lazy from jaxavg.reports.regression import Regression
 
@@ -64,6 +66,7 @@ __all__ = [
     "OLS",
     "WALS",
     "Averaged",
+    "Backtest",
     "Bayes",
     "Candidates",
     "Data",
@@ -83,6 +86,7 @@ __all__ = [
     "Status",
     "Stepwise",
     "Study",
+    "backtest",
     "continuous",
     "dgp",
     "estimator",

@@ -79,23 +79,30 @@ def regress(
         offset=offset,
         trials=trials,
     )
-    terms = encoding.formula
-    kept = terms.find("keep", keep)
-    spec = Spec.of_formula(
-        encoding.term_of, terms.labels, encoding.margins, kept, terms.intercept, family
-    ).with_max_terms(max_terms)
-    resolved = as_estimator(_resolve(estimator, encoding, rows.used))
-    fit = fit_inputs(resolved, spec, rows.inputs, seed, encoding.names)
+    spec = spec_of(encoding, keep, family, max_terms)
+    restated = as_estimator(resolved(estimator, encoding, rows.used))
+    fit = fit_inputs(restated, spec, rows.inputs, seed, encoding.names)
     return Regression(estimator, formula, fit, spec, encoding, rows)
 
 
-def _resolve(value: Any, encoding: Encoding, used: np.ndarray) -> Any:
+def spec_of(
+    encoding: Encoding, keep: str | Iterable[str], family: str, max_terms: int | None
+) -> Spec:
+    """From the arguments of `regress`."""
+    terms = encoding.formula
+    kept = terms.find("keep", keep)
+    return Spec.of_formula(
+        encoding.term_of, terms.labels, encoding.margins, kept, terms.intercept, family
+    ).with_max_terms(max_terms)
+
+
+def resolved(value: Any, encoding: Encoding, used: np.ndarray) -> Any:
     """An estimator, with what it or any estimator in it has by term or by row restated for X."""
     if type(value) in (list, tuple, dict):
         entries = value if isinstance(value, dict) else dict(enumerate(value))
         if set(map(type, entries.values())) <= {int, float, str}:  # a row of a large matrix
             return value
-        new = {key: _resolve(entry, encoding, used) for key, entry in entries.items()}
+        new = {key: resolved(entry, encoding, used) for key, entry in entries.items()}
         if all(new[key] is entry for key, entry in entries.items()):
             return value
         return new if isinstance(value, dict) else type(value)(new.values())
@@ -108,8 +115,8 @@ def _resolve(value: Any, encoding: Encoding, used: np.ndarray) -> Any:
             changes[field.name] = tuple(map(tuple, matrix.astype(int).tolist()))
         elif field.metadata.get("per") == "row" and np.shape(given)[:1] == used.shape:
             changes[field.name] = np.asarray(given)[used]
-        elif (resolved := _resolve(given, encoding, used)) is not given:
-            changes[field.name] = resolved
+        elif (restated := resolved(given, encoding, used)) is not given:
+            changes[field.name] = restated
     return dataclasses.replace(value, **changes) if changes else value
 
 

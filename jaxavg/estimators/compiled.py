@@ -24,15 +24,21 @@ from jaxavg.leastsq.spec import Spec
 
 def fit_compiled(estimator: Estimator, spec: Spec, inputs: Inputs, seed: Any = 0) -> Fit:
     """The fit, which may have failed. Concrete data are rounded up to a shared shape."""
-    if isinstance(estimator, Custom) and not (inputs.weight is None or is_traced(inputs.weight)):
-        estimator = replace(estimator, rows=max(1, int(np.count_nonzero(inputs.weight))))
+    estimator = told_of_rows(estimator, inputs)
     with one_blas_thread():
         if (padding := Padding.for_call(estimator, spec, len(inputs.y))) is None:
-            return _run(_fit, estimator, spec, inputs, seed)
+            return _run(fit_traced, estimator, spec, inputs, seed)
         padded = padding.estimator(estimator), padding.spec(spec), padding.inputs(inputs)
         arguments = *padded, seed, padding.columns - padding.p
         fit, is_rare = _run(_fit_if_ordinary, *arguments)
-        return padding.removed_from(_run(_fit, *arguments) if np.asarray(is_rare) else fit)
+        return padding.removed_from(_run(fit_traced, *arguments) if np.asarray(is_rare) else fit)
+
+
+def told_of_rows(estimator: Estimator, inputs: Inputs) -> Estimator:
+    """A plain function gets only the rows of positive weight, if it is known how many they are."""
+    if isinstance(estimator, Custom) and not (inputs.weight is None or is_traced(inputs.weight)):
+        return replace(estimator, rows=max(1, int(np.count_nonzero(inputs.weight))))
+    return estimator
 
 
 def _run(function: Callable, *arguments: Any) -> Any:
@@ -40,7 +46,7 @@ def _run(function: Callable, *arguments: Any) -> Any:
     return result if is_traced(result) else jax.block_until_ready(result)  # it heeds Ctrl-C
 
 
-def _fit(
+def fit_traced(
     estimator: Estimator,
     spec: Spec,
     inputs: Inputs,
@@ -59,7 +65,7 @@ def _fit(
 
 
 def _fit_if_ordinary(*arguments: Any) -> tuple[Fit, Array]:
-    """`_fit`, and whether the data have what it leaves out: aliasing, leverage 1 or separation."""
+    """The fit, and whether the data have what it leaves out: aliasing, leverage 1 or separation."""
     rare_cases = RareCases()
-    fit = _fit(*arguments, rare_cases=rare_cases)  # type: ignore[misc]
+    fit = fit_traced(*arguments, rare_cases=rare_cases)  # type: ignore[misc]
     return fit, rare_cases.met

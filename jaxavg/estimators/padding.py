@@ -44,7 +44,7 @@ class Padding:
         if n <= p + 2 or p == 0 or is_tracing():
             return None
         parts = _parts(estimator)
-        if holds_users_code(estimator) or not all(_fits(part, n, p) for part in parts):
+        if holds_users_code(estimator) or not suits(estimator, n, p):
             return None
         over_all = any(getattr(part, "models", None) == "all" for part in parts)
         if over_all and spec.family != "gaussian" and count_subsets(spec) > _MOST_FITS:
@@ -97,6 +97,11 @@ class Padding:
         return jax.device_put(fit)
 
 
+def suits(estimator: Estimator, n: int, p: int) -> bool:
+    """Whether its fields and sizes suit the real data. If not, it is to say so in real sizes."""
+    return all(_fits(part, n, p) for part in _parts(estimator))
+
+
 def _parts(estimator: Any) -> list[Any]:
     """The estimator, and those in its fields."""
     inner = [value for value in vars(estimator).values() if is_dataclass(value)]
@@ -104,7 +109,6 @@ def _parts(estimator: Any) -> list[Any]:
 
 
 def _fits(estimator: Any, n: int, p: int) -> bool:
-    """Whether its fields and sizes suit the real data. If not, it is to say so in real sizes."""
     lengths = {"row": (n,), "column": (p,)}
     return (getattr(estimator, "size", None) or 0) <= p and all(
         np.shape(getattr(estimator, field.name))[-1:] in ((), lengths[field.metadata["per"]])

@@ -15,7 +15,7 @@ from jaxavg.frames.layout import check_codes, check_shift, check_totals
 from jaxavg.frames.limits import check_size
 from jaxavg.frames.rows import CompleteRows, Named, complete, total
 from jaxavg.frames.table import PerRow, Table
-from jaxavg.frames.variables import Recipe
+from jaxavg.frames.variables import Recipe, Values
 from jaxavg.leastsq.spec import Margin
 
 _NUMBERS_AT_ONCE = 2**24  # in one part of the X of new rows
@@ -91,17 +91,25 @@ class Encoding:
         return [block.term for block in self.blocks for _ in block.names]
 
     def apply(
-        self, table: Table, original: Table, terms: Collection[int], offset: PerRow | None = None
+        self,
+        table: Table,
+        original: Table,
+        terms: Collection[int],
+        offset: PerRow | None = None,
+        known: Mapping[Variable, Values] | None = None,
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
         """The places of the complete rows of new data, their X and their offset, a part at a time.
 
         The fit was to `original`, and depends on these `terms`. `offset` stands in for the fit's
-        argument of that name.
+        argument of that name, and the variables that are `known` are not computed.
         """
         offsets = self._offset_argument(table, offset)
         for variable in self.formula.offsets:
             _require_offset_columns(variable.columns, table)
-        values = {recipe.variable: recipe.apply(table, original) for recipe in self.recipes}
+        values = dict(known or {})
+        values |= {
+            r.variable: r.apply(table, original) for r in self.recipes if r.variable not in values
+        }
         offsets += [Named(v.label, values[v]).as_numbers() for v in self.formula.offsets]
         used = complete([*(Named(v.label, values[v]) for v in self.codings), *offsets], table)[0]
         encoded = {v: coding.encode(values[v], used) for v, coding in self.codings.items()}

@@ -126,7 +126,8 @@ class Recorder:
                 "such as x.median()."
             )
         if is_fixed:
-            constant = Constant(result.value, handled)
+            learnt = any(not isinstance(operand, Constant) or operand.learnt for operand in steps)
+            constant = Constant(result.value, handled, learnt)
             return constant, constant.run(self.table)
         return replace(step, operands=tuple(map(_kept, steps))), result
 

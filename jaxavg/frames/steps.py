@@ -44,6 +44,7 @@ class Constant:
 
     value: Any
     handled: bool = False  # whether the expression tests for its gaps or fills them
+    learnt: bool = False  # whether it depends on the data
 
     def run(self, table: Table) -> Computed:
         return Computed.of(self.value, table.index, self.handled)

@@ -82,6 +82,10 @@ class Table:
         """A table that holds on to no other column."""
         return Table(pd.DataFrame({n: self[n].array for n in names}, self.index, copy=False))
 
+    def rows(self, start: int, stop: int) -> Table:
+        by_place = self.data.iloc if isinstance(self.data, pd.DataFrame) else self.data
+        return Table(by_place[start:stop])
+
     def stacked(self, below: Table, names: Sequence[str]) -> Table:
         """These columns, with the rows of another table after this one's."""
         return Table(pd.concat([self.only(names).data, below.only(names).data]))

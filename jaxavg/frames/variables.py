@@ -69,6 +69,22 @@ class Recipe:
             "what it is in new rows. Add it to the data as a column, and fit with that."
         )
 
+    def in_last_row(self, table: Table) -> Values:
+        """The value in the last row of a table that starts with the fitted rows, as of a lag."""
+        assert self.fitted is not None
+        values = self._run(table)
+        if not _agree(self.fitted, values.iloc[: len(self.fitted)]):
+            raise ValueError(
+                f"{self.variable.label!r} changes as later rows arrive, so the fit does not say "
+                "what it is in them. Use a function of earlier rows only, such as a lag."
+            )
+        return values.iloc[-1:]
+
+    def ends_alike(self, one: Table, other: Table) -> bool:
+        """Whether the value in the last row of `one` is also that in the last of `other`."""
+        ends = (t[self.variable.label] if self.step is None else self._run(t) for t in (one, other))
+        return _agree(*(values.iloc[-1:] for values in ends))
+
     def _run(self, table: Table) -> Values:
         assert self.step is not None
         with _explained(self.variable, table):

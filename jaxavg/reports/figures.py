@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+# Okabe and Ito's colours, with dashes so that the lines also differ in grey print.
+COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#000000", "#56B4E9", "#888888"]
+DASHES = [(0, (4, 2)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)), (0, (2, 1)), "-"]
+
 
 class _Figure(Figure):
     """Pyplot does not track it, so it is freed like any object and a notebook shows it once."""

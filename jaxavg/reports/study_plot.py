@@ -7,11 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from jaxavg.reports.figures import new_figure, plain
+from jaxavg.reports.figures import COLOURS, DASHES, new_figure, plain
 
-# Okabe and Ito's colours, with dashes and markers so that the lines also differ in grey print.
-_COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#000000", "#56B4E9", "#888888"]
-_DASHES = [(0, (4, 2)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)), (0, (2, 1)), "-"]
 _MARKERS = "s^vDoPX*<"
 _MAX_PANELS = 100
 
@@ -62,7 +59,7 @@ def _panel(table: pd.DataFrame, by: list[str]) -> pd.Series:
 
 def _curves(ax: Axes, panel: pd.DataFrame, x: str) -> list[Line2D]:
     numeric = panel[x].dtype.kind in "if" and panel[x].notna().all()
-    styles = zip(cycle(_COLOURS), cycle(_DASHES), cycle(_MARKERS))
+    styles = zip(cycle(COLOURS), cycle(DASHES), cycle(_MARKERS))
     lines = []
     for (_, curve), (colour, dashes, marker) in zip(
         panel.groupby("estimator", sort=False), styles, strict=False
@@ -80,7 +77,7 @@ def plot_dots(tables: dict[str, pd.DataFrame]) -> Figure:
     figure, axes = new_figure(1, len(tables), sharey=True)
     for ax, (title, table) in zip(axes[0], tables.items(), strict=True):
         places = range(len(table), 0, -1)
-        ax.errorbar(table["value"], places, xerr=2 * table["se"], fmt="o", color=_COLOURS[0])
+        ax.errorbar(table["value"], places, xerr=2 * table["se"], fmt="o", color=COLOURS[0])
         ax.set_yticks(places, list(map(plain, table["estimator"])))
         ax.set_xlabel(plain(title))
         ax.grid(color="0.92")
