@@ -19,6 +19,8 @@ GAUSSIAN = {
     "MMA": ja.MMA("nested"),
     "robust MMA": ja.MMA("nested", robust=True),
     "JMA": ja.JMA("nested"),
+    "JMA by folds": ja.JMA("nested", folds=4),
+    "JMA with a gap": ja.JMA("nested", gap=2),
     "JMA over all": ja.JMA("all"),
     "Averaged": ja.Averaged([[1, 1, 0, 0, 0], [0, 0, 1, 1, 1]], residuals="loo"),
     "Smoothed": ja.Smoothed("nested", criterion="aicc"),

@@ -104,6 +104,8 @@ def _sort_fields(self: Any, kinds: dict[str, Kind], use: Callable | None) -> Non
         name, value = field.name, getattr(self, field.name)
         if field.metadata.get("static"):
             continue
+        if field.metadata.get("per") == "row":
+            vars(self)[name] = value = _numbered(name, value)
         if _is_choice(value):
             vars(self)[name] = _frozen(value)
         elif not _is_whole(value) or (kinds[name] == "real" and field.metadata.get("per") != "row"):
@@ -123,6 +125,16 @@ def _sort_fields(self: Any, kinds: dict[str, Kind], use: Callable | None) -> Non
         vars(self)["_traced"] = tuple(n for n in kinds if n in (*self._traced, name))
         if use is not None and not _can_trace(use, self):
             vars(self).update(before)
+
+
+def _numbered(name: str, labels: Any) -> Any:
+    """Numbers in place of labels such as text or dates."""
+    if is_traced(labels) or np.ndim(labels) != 1 or np.asarray(labels).dtype.kind in "biuf":
+        return labels
+    try:
+        return np.unique(np.asarray(labels), return_inverse=True)[1]
+    except TypeError:
+        raise ValueError(f"{name} needs a label in every row, and all of one type.") from None
 
 
 def _can_trace(use: Callable, item: Any) -> bool:

@@ -42,6 +42,7 @@ def optimal_average(
     cost: Cost,
     *,
     loo: bool = False,
+    held_out: Array | None = None,
     separable: bool = True,
     solver: str = "auto",
 ) -> Fit:
@@ -50,6 +51,7 @@ def optimal_average(
     Args:
         cost: a cost per model, or one for all. A model that costs infinity gets weight 0.
         loo: whether the residuals e are leave-one-out.
+        held_out: (rows, m) residuals from leaving out blocks, in place of those.
         separable: whether a model's cost does not depend on which other models there are.
         solver: "jaxopt" runs the solver's first stage to convergence.
     """
@@ -60,10 +62,10 @@ def optimal_average(
 
     few = len(costs) <= max(_DENSE, _most_with_weight(candidates.problem, loo))
     if isinstance(candidates, Nested) or (isinstance(candidates, Listed) and few):
-        best = _all_at_once(candidates, costs, allowed, loo, solver)
+        best = _all_at_once(candidates, costs, allowed, loo, held_out, solver)
     else:
         best = _by_working_sets(
-            candidates, costs, allowed, loo, solver, cost if separable else None
+            candidates, costs, allowed, loo, held_out, solver, cost if separable else None
         )
 
     criterion = (best.value + (0 if loo else candidates.base_rss)) / candidates.n
@@ -75,7 +77,12 @@ def optimal_average(
 
 
 def _all_at_once(
-    candidates: Nested | Listed, costs: Array, allowed: Array, loo: bool, solver: str
+    candidates: Nested | Listed,
+    costs: Array,
+    allowed: Array,
+    loo: bool,
+    held_out: Array | None,
+    solver: str,
 ) -> _Optimum:
     """One quadratic program over all the models."""
     problem, nested = candidates.problem, isinstance(candidates, Nested)
@@ -84,26 +91,34 @@ def _all_at_once(
     def sums(rows: Problem) -> tuple[Array, Array]:
         return quadratic(Nested(rows, candidates.matrix).loo, 0, allowed, origin=rows.residuals)
 
-    if nested and loo:  # measured from the full model's residuals, Q and c add up over rows
+    if nested and loo and held_out is None:
+        # Measured from the full model's residuals, Q and c add up over rows.
         Q, c = problem.sum_over_rows(sums, quick_rows(problem.spec.p + 2, least=512))
         w, certified = solve_simplex(Q, c + costs / 2, allowed, nested, solver)
         squares = problem.factor.rss + w @ (Q @ w + 2 * c)
     else:
-        residuals = _residuals(candidates, loo)
+        residuals = _residuals(candidates, loo) if held_out is None else held_out
         w, certified = solve_simplex(*quadratic(residuals, costs, allowed), allowed, nested, solver)
         squares = jnp.sum((residuals @ w) ** 2)
     return _Optimum(candidates, w, squares + costs @ w, failure(~certified, Status.NOT_CONVERGED))
 
 
 def _by_working_sets(
-    candidates: Candidates, costs: Array, allowed: Array, loo: bool, solver: str, cost: Cost | None
+    candidates: Candidates,
+    costs: Array,
+    allowed: Array,
+    loo: bool,
+    held_out: Array | None,
+    solver: str,
+    cost: Cost | None,
 ) -> _Optimum:
     """Column generation. The derivative is that of the problem on the last working set.
 
     A `cost` is computed anew for that set, so that its derivative need not pass every model.
     """
     problem = candidates.problem
-    columns, room = _columns(candidates, loo), _most_with_weight(problem, loo)
+    columns = _columns(candidates, loo) if held_out is None else Columns.of(held_out)
+    room = _most_with_weight(problem, loo)
     twins = problem.is_wide or problem.rarely(~jnp.all(problem.factor.active), lambda: True, False)
     index, found, w, status = generate(columns, costs, allowed, room, twins, solver)
 

@@ -8,14 +8,14 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxavg.backend.arguments import require_choice, require_count, require_scalar
+from jaxavg.backend.arguments import require_choice, require_scalar
 from jaxavg.backend.pytrees import is_traced, per_column, per_row
 from jaxavg.estimators.base import estimator
 from jaxavg.estimators.data import Data
 from jaxavg.estimators.penalised import Penalised, gcv
 from jaxavg.leastsq.criteria import deviance, information
 from jaxavg.leastsq.fit import Fit, Path
-from jaxavg.leastsq.folds import deal_folds
+from jaxavg.leastsq.folds import fold_labels, folds_of
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.status import Status, failure
 from jaxavg.solvers.iteration import SOLVERS
@@ -83,7 +83,7 @@ class Lasso(Penalised):
             raise ValueError(
                 f"penalty_weights must hold a number of 0 or more per column, but is {weights!r}."
             )
-        vars(self).update(_labels=_fold_labels(self.folds))
+        vars(self).update(_labels=fold_labels(self.folds))
 
     @property
     def smoothness(self) -> int:
@@ -160,20 +160,4 @@ class Lasso(Penalised):
         rows = len(data.y)
         if rows < 2:
             raise ValueError("Cross-validation needs two rows or more. Pass one number as lam.")
-        if np.ndim(self.folds) == 0:
-            return deal_folds(len(self._labels), rows, data.problem.weight)
-        if np.shape(self.folds) != (rows,):
-            raise ValueError(f"folds has {np.size(self.folds)} numbers, but X has {rows} rows.")
-        return jnp.asarray(self.folds)
-
-
-def _fold_labels(folds: Any) -> tuple[float, ...]:
-    if is_traced(folds):
-        raise ValueError("folds sets how many fits there are, so it cannot be traced: use NumPy.")
-    if np.ndim(folds) == 0:
-        require_count("folds", folds, 2)
-        return tuple(range(folds))
-    labels = np.unique(folds)
-    if np.ndim(folds) > 1 or len(labels) < 2 or not np.all(np.isfinite(labels)):
-        raise ValueError("folds must hold a finite fold number per row, and two folds or more.")
-    return tuple(labels.tolist())
+        return folds_of(self.folds, rows, data.problem.weight)

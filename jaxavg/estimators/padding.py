@@ -12,6 +12,7 @@ import numpy as np
 from jaxavg.backend.host import rounded_up
 from jaxavg.backend.in_trace import is_tracing
 from jaxavg.backend.programs import holds_users_code
+from jaxavg.backend.pytrees import is_ours
 from jaxavg.candidates.models import count_subsets
 from jaxavg.estimators.base import Estimator
 from jaxavg.leastsq.fit import Fit
@@ -110,8 +111,16 @@ def _parts(estimator: Any) -> list[Any]:
 
 def _fits(estimator: Any, n: int, p: int) -> bool:
     lengths = {"row": (n,), "column": (p,)}
-    return (getattr(estimator, "size", None) or 0) <= p and all(
-        np.shape(getattr(estimator, field.name))[-1:] in ((), lengths[field.metadata["per"]])
-        for field in fields(estimator)
-        if "per" in field.metadata
+    size, gap = (
+        getattr(estimator, name, None) if is_ours(type(estimator)) else None
+        for name in ("size", "gap")
+    )
+    return (
+        (size or 0) <= p
+        and 2 * (gap or 0) + 1 < n
+        and all(
+            np.shape(getattr(estimator, field.name))[-1:] in ((), lengths[field.metadata["per"]])
+            for field in fields(estimator)
+            if "per" in field.metadata
+        )
     )

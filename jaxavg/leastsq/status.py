@@ -131,6 +131,10 @@ class Status(IntEnum):
         "leave it out. If that fails too, the good models lie far apart: join terms that only work "
         "together in `groups`, move sure ones to `keep`, or set `max_terms` well below the rows.",
     )
+    NOTHING_LEFT = (
+        19,
+        "A fold or a gap leaves out every row of positive weight. Use more folds, or lower gap.",
+    )
 
 
 def failure(failed: Any, status: Status) -> Array:
