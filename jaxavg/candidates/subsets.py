@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxavg.backend.batching import when
 from jaxavg.backend.in_trace import cached_in_trace
 from jaxavg.candidates.base import Candidates
 from jaxavg.candidates.givens_tree import GivensTree, rows_of
@@ -33,11 +34,24 @@ class Subsets(Candidates):
     def __init__(self, problem: Problem) -> None:
         self.problem, self.n = problem, problem.n
         count = len(problem.spec.terms)
-        first = count - _levels(count)
-        self.tree = GivensTree(problem.factor, problem.spec, bits(np.arange(2**first), first))
         self.admissible = respects_margins(
             lambda terms: bits(jnp.arange(2**count, dtype=np.int32), terms), problem.spec
         )
+
+    @cached_in_trace
+    def tree(self) -> GivensTree:
+        """For one data set, a few thousand models take less time than compiling the levels."""
+        if self.problem.rare_cases and len(self.problem.spec.terms) <= LISTED_TERMS:
+            return self._grow(levels=0)
+        return self._tree_for_rows
+
+    @cached_in_trace
+    def _tree_for_rows(self) -> GivensTree:
+        return self._grow(_levels(len(self.problem.spec.terms)))
+
+    def _grow(self, levels: int) -> GivensTree:
+        first = len(self.problem.spec.terms) - levels
+        return GivensTree(self.problem.factor, self.problem.spec, bits(np.arange(2**first), first))
 
     @cached_property
     def matrix(self) -> np.ndarray:  # type: ignore[override]
@@ -72,11 +86,11 @@ class Subsets(Candidates):
     @cached_in_trace
     def loo(self) -> Array:
         self._require_listed("loo")
-        return self.tree.loo(*self._rows, lambda residuals: residuals).T
+        return self._tree_for_rows.loo(*self._rows, lambda residuals: residuals).T
 
     @property
     def press(self) -> Array:
-        return self._sum_over_rows(self.tree.press, *self._rows)
+        return self._sum_over_rows(self._tree_for_rows.press, *self._rows)
 
     def project_gap(self, u: Array) -> Array:
         """(m,) `residual_gap` times u (p,), without forming it."""
@@ -85,7 +99,9 @@ class Subsets(Candidates):
     def project_loo(self, u: Array) -> Array:
         """(m,) u (n,) times `loo`, without forming it."""
         return self._sum_over_rows(
-            lambda u, rows, slack: self.tree.loo(rows, slack, lambda e: e @ u), u, *self._rows
+            lambda u, rows, slack: self._tree_for_rows.loo(rows, slack, lambda e: e @ u),
+            u,
+            *self._rows,
         )
 
     def sketch_loo(self, u: Array) -> Array:
@@ -134,7 +150,8 @@ class Subsets(Candidates):
 
     def _sum_over_rows(self, f: Callable[..., Array], *arrays: Array) -> Array:
         """(m,) the sum of f over blocks of rows, in memory that does not grow with them."""
-        rows = len(arrays[0])
+        rows, weight = len(arrays[0]), self.problem.weight
+        arrays = (*arrays, jnp.ones(rows) if weight is None else weight)
         size = min(rows, max(1, _BLOCK // len(self.k)))
         count = -(-rows // size)
         padded = [jnp.append(a, jnp.zeros((count * size - rows, *a.shape[1:])), 0) for a in arrays]
@@ -142,7 +159,10 @@ class Subsets(Candidates):
 
         @jax.checkpoint
         def add(total: Array, block: Any) -> tuple[Array, None]:
-            return total + f(*block), None
+            if weight is None:
+                return total + f(*block[:-1]), None
+            counts = jnp.any(block[-1] > 0)  # padded data end in blocks that add nothing
+            return when(counts, lambda: total + f(*block[:-1]), total), None
 
         return lax.scan(add, jnp.zeros(len(self.k)), blocks)[0]
 

@@ -30,6 +30,8 @@ def fit_compiled(estimator: Estimator, spec: Spec, inputs: Inputs, seed: Any = 0
             return _run(fit_traced, estimator, spec, inputs, seed)
         padded = padding.estimator(estimator), padding.spec(spec), padding.inputs(inputs)
         arguments = *padded, seed, padding.columns - padding.p
+        if getattr(estimator, "is_rare", False):
+            return padding.removed_from(_run(fit_traced, *arguments))
         fit, is_rare = _run(_fit_if_ordinary, *arguments)
         return padding.removed_from(_run(fit_traced, *arguments) if np.asarray(is_rare) else fit)
 

@@ -89,6 +89,11 @@ class Lasso(Penalised):
     def smoothness(self) -> int:
         return int(not self.tuned)
 
+    @property
+    def is_rare(self) -> bool:
+        """Whether it is sure to need the branches that a first program leaves out."""
+        return bool(self.l1_ratio < 1 or (self.lam is not None and np.min(self.lam) == 0))
+
     def estimate(self, data: Data) -> Fit:
         self._refuse_groups(data)
         standardised = self._standardise(data.problem)
