@@ -32,7 +32,7 @@ GAUSSIAN = {
     "Bayes": ja.Bayes("nested", g="bric", prior=0.7),
     "sampled": ja.Bayes("sampled"),
     "WALS": ja.WALS(),
-    "WALS by eigenvectors": ja.WALS("weibull", "eigen"),
+    "WALS by eigenvectors": ja.WALS("weibull", root="eigen"),
     "LQA": ja.LQA(kind="scad"),
 }
 OTHERS = {

@@ -55,7 +55,7 @@ def test_matches_the_papers_steps_with_focus_weights_and_an_aliased_column(prior
         X[:, 4], y = X[:, 0] - X[:, 5], y + signal * X[:, 1]
         weight = np.random.default_rng(seed).exponential(size=50)
         options = {"keep": (2, 5), "sample_weight": weight, "intercept": intercept}
-        found = ja.fit(ja.WALS(prior, root), X, y, **options)
+        found = ja.fit(ja.WALS(prior, root=root), X, y, **options)
         rows = np.column_stack([np.ones(50), X, y]) * weight[:, None] ** 0.5
         focus, free = [0, 3, 6][1 - intercept :], [1, 2, 4, 7]
         coef, se = np.zeros((2, 8))
@@ -89,7 +89,7 @@ def test_two_derivatives_match_finite_differences(prior, root):
 
     def value(t):
         moved = (X + t * direction)[:, [0, 1, 2, 3, 1]]
-        found = ja.fit(ja.WALS(prior, root), moved, y + t * X[:, 0], keep=[2])
+        found = ja.fit(ja.WALS(prior, root=root), moved, y + t * X[:, 0], keep=[2])
         return jnp.arange(1.0, 6) @ (found.coef + found.se) + found.intercept_se
 
     def derivatives(t):

@@ -53,8 +53,8 @@ class WALS:
     """
 
     prior: str = "laplace"
-    root: str = "symmetric"
     _: KW_ONLY
+    root: str = "symmetric"
     sigma2: float | None = None
 
     families = ("gaussian",)
