@@ -36,6 +36,7 @@ def risk(
     keep: Sequence[int] = (),
     groups: Sequence | None = None,
     chunk: int | None = None,
+    sampling: str = "auto",
 ) -> Any:
     """The mean of `metric` over `reps` replications, or NaN if one fails.
 
@@ -51,6 +52,7 @@ def risk(
         keep: indices of columns that are in every model.
         groups: a label per column. Columns that share one enter and leave together.
         chunk: replications in memory at once. It changes results only by rounding.
+        sampling: as in `simulate`.
 
     Raises:
         DerivativeError: if a derivative cannot be right. On your own DGP, derivatives are also
@@ -69,7 +71,7 @@ def risk(
     estimators = [estimator] if labels is None else estimator.values()
     if not estimators:
         raise ValueError("estimator is an empty dict: give one, such as OLS(), or a dict of them.")
-    experiment = Experiment.of(dgp, estimators, [as_metric(metric)], keep, groups)
+    experiment = Experiment.of(dgp, estimators, [as_metric(metric)], keep, groups, sampling)
     sound = refuse_hidden_intercept([dgp], key)
 
     terms = trace_replication(derivative.terms, experiment, key)

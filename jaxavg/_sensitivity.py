@@ -40,6 +40,7 @@ def sensitivity(
     keep: Sequence[int] = (),
     groups: Sequence | None = None,
     steps: Mapping[str, ArrayLike] | None = None,
+    sampling: str = "auto",
 ) -> pd.DataFrame:
     """Every derivative of the risk, in columns `parameter`, `value`, `se` and `method`.
 
@@ -48,7 +49,7 @@ def sensitivity(
     the values of `jax.grad(risk)` with `jax.random.key(seed)`.
 
     Args:
-        dgp, estimator, reps, metric, keep, groups: as in `risk`, with one estimator.
+        dgp, estimator, reps, metric, keep, groups, sampling: as in `risk`, with one estimator.
         seed: as in `simulate`.
         relative_to: another estimator. The derivatives are then those of the ratio of the risks.
         steps: a step h for some parameters, such as {"p_enter": 0.01} or {"beta[0]": 0.05}. They
@@ -69,7 +70,7 @@ def sensitivity(
     if isinstance(relative_to, str):
         raise ValueError("relative_to must be an estimator here, such as OLS(), and not a label.")
     estimators = [estimator] if relative_to is None else [estimator, relative_to]
-    experiment = Experiment.of(dgp, estimators, [as_metric(metric)], keep, groups)
+    experiment = Experiment.of(dgp, estimators, [as_metric(metric)], keep, groups, sampling)
     if is_traced((experiment, key)):
         raise ValueError("sensitivity cannot run under jit, vmap or grad: use `risk`.")
     refuse_hidden_intercept([dgp], key)
@@ -80,7 +81,9 @@ def sensitivity(
         raise ValueError("The DGP has no real parameter. Name one of the estimator's in `steps`.")
     try:
         _check(terms, entries, key, reps)
-        value, se = values_with_errors(_tally(terms, entries, key, reps), reps)
+        weights = weights_by_stream(terms, key, reps)
+        derivatives = Derivatives.of(terms, weights, entries, experiment.has_streams)
+        value, se = values_with_errors(_tally(derivatives, key, reps), reps)
     except DerivativeError as error:
         fields = dict.fromkeys(entry.field for entry in entries if not entry.step)
         refused = [field.name for field in fields if _is_refused(terms, field, key)]
@@ -123,17 +126,17 @@ def _check(terms: Program, entries: list[Entry], key: Array, reps: int) -> None:
     check(terms, fields, key, reps, np.array(is_moving))
 
 
-def _tally(terms: Program, entries: list[Entry], key: Array, reps: int) -> Tally:
-    derivatives = Derivatives.of(terms, weights_by_stream(terms, key, reps), entries)
-    columns = 2 * len(terms.shapes)
-    results = Results.empty((1, len(entries), columns, columns), kept=0)
+def _tally(derivatives: Derivatives, key: Array, reps: int) -> Tally:
+    engine = Engine(Derivatives.outcome, [derivatives], key, reps)
+    columns = 2 * len(derivatives.weights)
+    results = Results.empty(engine.has_streams, len(derivatives.rows), columns, columns)
 
     def record(span: Span) -> None:
         raise_refusal(span.status.max(axis=0))
         results.add(span)
 
-    Engine(Derivatives.outcome, [derivatives], key, reps).run(results.done.copy(), reps, record)
-    return results.tally
+    engine.run(results.done.copy(), reps, record)
+    return results.tally()
 
 
 def _is_refused(terms: Program, field: Field, key: Array) -> bool:

@@ -12,16 +12,18 @@ from jaxavg.backend.pytrees import is_traced
 from jaxavg.dgps.base import DGP
 from jaxavg.leastsq.status import Status
 from jaxavg.montecarlo.best_model import BEST_MODEL, best_model
-from jaxavg.montecarlo.checkpoint import checkpointing
-from jaxavg.montecarlo.engine import Engine, Span
+from jaxavg.montecarlo.checkpoint import checkpoint_in
+from jaxavg.montecarlo.engine import Engine
 from jaxavg.montecarlo.experiment import Experiment, check_reps, key_of_seed
 from jaxavg.montecarlo.grid import Labels, expand
 from jaxavg.montecarlo.hidden_intercept import refuse_hidden_intercept
 from jaxavg.montecarlo.metrics import labelled_metrics
+from jaxavg.montecarlo.padding import padded
 from jaxavg.montecarlo.progress import progress_of
 from jaxavg.montecarlo.replay import Replay
 from jaxavg.montecarlo.replication import outcome, raise_refusal
 from jaxavg.montecarlo.results import Results
+from jaxavg.montecarlo.spans import Span
 from jaxavg.reports.study import COLUMNS, Study
 
 
@@ -40,6 +42,7 @@ def simulate(
     checkpoint: str | os.PathLike | None = None,
     keep_draws: bool = False,
     progress: bool = True,
+    sampling: str = "auto",
 ) -> Study:
     """Run a Monte Carlo study, in which every estimator and every cell sees the same draws.
 
@@ -61,6 +64,8 @@ def simulate(
         checkpoint: a folder. A run resumes from it, or extends it to more replications.
         keep_draws: keep every replication's losses in `Study.draws`.
         progress: show a bar in a terminal or notebook, and elsewhere a line every 30 seconds.
+        sampling: "auto" takes the draws from Sobol streams where the DGP has them, for the same
+            risks with smaller errors. "random" gives independent draws.
 
     The in-sample risk of OLS is sigma^2 p / n:
 
@@ -74,7 +79,7 @@ def simulate(
     if not isinstance(estimators, Mapping) or not estimators:
         raise ValueError("estimators must be a dict of labels, such as {'MMA': MMA('nested')}.")
     key, metrics = key_of_seed(seed), labelled_metrics(metrics)
-    experiment = Experiment.of(dgp, estimators.values(), metrics.values(), keep, groups)
+    experiment = Experiment.of(dgp, estimators.values(), metrics.values(), keep, groups, sampling)
     if is_traced((experiment, key)):
         raise ValueError("simulate cannot run under jit, vmap or grad: use `risk`.")
 
@@ -89,24 +94,27 @@ def simulate(
         exact_best, candidates, count = best_model(cells, labels.estimators)
         cells, columns = [replace(cell, candidates=candidates) for cell in cells], columns + count
 
-    shape = len(cells), len(metrics), len(estimators), columns
-    results = Results.empty(shape, kept=reps if keep_draws else 0)
-    engine = Engine(outcome, cells, key, reps, chunk, keep_draws)
-    with (
-        checkpointing(checkpoint, engine, labels, seed, results) as save,
-        progress_of(results, reps, shown=progress) as show,
-    ):
+    with checkpoint_in(checkpoint) as saved:
+        if saved and saved.is_random:
+            cells = [replace(cell, sampling="random") for cell in cells]
+        engine = Engine(outcome, padded(cells, reps, key), key, reps, chunk, keep_draws)
+        shape = len(metrics), len(estimators), columns
+        results = Results.empty(engine.has_streams, *shape, kept=reps if keep_draws else 0)
+        if saved:
+            saved.resume(engine, cells, labels, seed, results)
+        with progress_of(results, reps, shown=progress) as show:
 
-        def record(span: Span) -> None:
-            raise_refusal(span.status.max(axis=0), labels.estimators)
-            results.add(span)
-            save()
-            show()
+            def record(span: Span) -> None:
+                raise_refusal(span.status.max(axis=0), labels.estimators)
+                results.add(span)
+                if saved:
+                    saved.save_if_due()
+                show()
 
-        engine.run(results.done.copy(), reps, record)
+            engine.run(results.done.copy(), reps, record)
 
     _warn_of_failures(labels, results)
-    return Study(labels, results, Replay(dgps, key), seed, relative_to, exact_best)
+    return Study(labels, results, Replay(cells, key), seed, relative_to, exact_best)
 
 
 def _check_labels(labels: Labels, relative_to: object) -> None:
@@ -117,8 +125,9 @@ def _check_labels(labels: Labels, relative_to: object) -> None:
 
 
 def _warn_of_failures(labels: Labels, results: Results) -> None:
+    count = results.tally().count
     for e, label in enumerate(labels.estimators):
-        failed = np.sum(results.done - results.tally.count[:, :, e, e].min(axis=1))
+        failed = np.sum(results.done - count[:, :, e, e].min(axis=1))
         if failed:
             reason = Status(results.status[:, e].max()).message or "A metric was NaN or infinite."
             warnings.warn(

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import jaxavg as ja
-from jaxavg.dgps.gaussian import chi_square
+from jaxavg.dgps.bartlett import chi_square
 
 HANSEN = ja.HansenDGP(n=30, alpha=1.0, r2=0.5, m=5)
 LINEAR = ja.LinearDGP(n=20, beta=[1, 0.3, 0], sigma=2, rho=0.6, intercept=1.5)

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxavg.backend.options import on_cpu
+from jaxavg.backend.options import full_precision, jit_for_chunks, on_cpu
 
 # Sizes in bytes are those of a program's largest array. It holds several such arrays at once.
 _CACHED_BYTES = 2**23  # on a CPU, a chunk's working set then stays in cache
@@ -20,6 +21,7 @@ _CPU_CHUNKS_PER_CALL = 8  # each call gets fresh pages, which can cost as much a
 _GPU_SHARE = 24  # of its memory, which leaves room for a gradient
 _GPU_CHUNK = 2**20
 _SUM_BLOCK = 1024
+_CPU_WORK, _GPU_WORK = 4e8, 4e10
 
 
 def _memory_budget() -> int:
@@ -65,15 +67,39 @@ def blocks_of_sum(length: int) -> int:
     return 1 if length % _SUM_BLOCK else max(length // _SUM_BLOCK, 1)
 
 
+def work_of_a_compile() -> float:
+    """Replications times squared columns that take about half as long as compiling a study."""
+    return _CPU_WORK if on_cpu() else _GPU_WORK
+
+
 def on_every_device(f: Callable, *arguments: Any) -> Any:
-    """`f(device's number, *arguments)` on each device, with the results stacked on all of them."""
+    """`f(device's number, *arguments)` on each device, with the results joined on their first axis.
 
-    def gathered(*arguments: Any) -> Any:
-        return lax.all_gather(f(lax.axis_index("devices"), *arguments), "devices")
+    Each device keeps its own part.
+    """
 
-    mesh, whole = Mesh(np.array(jax.devices()), ("devices",)), PartitionSpec()
-    shared = jax.shard_map(gathered, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
-    return shared(*arguments)
+    def on_device(*arguments: Any) -> Any:
+        return f(lax.axis_index("devices"), *arguments)
+
+    whole, split = PartitionSpec(), PartitionSpec("devices")
+    run = jax.shard_map(on_device, mesh=_mesh(), in_specs=whole, out_specs=split, check_vma=False)
+    return run(*arguments)
+
+
+@cache
+def gathered(f: Callable) -> Callable:
+    """`f` compiled, for arguments that the devices share out. Each gets the whole result."""
+
+    @wraps(f)
+    @full_precision()
+    def whole(*arguments: Any) -> Any:
+        return lax.with_sharding_constraint(f(*arguments), NamedSharding(_mesh(), PartitionSpec()))
+
+    return jit_for_chunks(whole)
+
+
+def _mesh() -> Mesh:
+    return Mesh(np.array(jax.devices()), ("devices",))
 
 
 def _is_one_cpu() -> bool:

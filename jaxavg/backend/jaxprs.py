@@ -28,6 +28,12 @@ def largest_array(jaxpr: core.Jaxpr) -> int:
     return max((array.size * array.dtype.itemsize for array in arrays), default=1)
 
 
+def has_axis_of_length(jaxpr: core.Jaxpr, length: int) -> bool:
+    """Whether any array that a traced program makes has one."""
+    arrays: list = [var.aval for equation in equations(jaxpr) for var in equation.outvars]
+    return any(length in array.shape for array in arrays)
+
+
 class Flow(NamedTuple):
     """A source is the position of one of the input's leaves, or a negative number for the rest."""
 

@@ -44,9 +44,21 @@ def one_blas_thread() -> Iterator[None]:
 
 @contextmanager
 def workers(count: int) -> Iterator[Callable[..., Future]]:
-    """A pool's `submit`. Jobs run under the caller's settings, and an error drops those waiting."""
+    """A pool's `submit`. Jobs run under the caller's settings, and an error drops those waiting.
+
+    A single worker is the caller itself, so that its jobs and its own work keep their order.
+    """
+    if count == 1:
+        yield _at_once
+        return
     pool, settings = ThreadPoolExecutor(count), DrawSettings.current()
     try:
         yield lambda job, *arguments: pool.submit(settings.applied()(job), *arguments)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _at_once(job: Callable, *arguments: object) -> Future:
+    future: Future = Future()
+    future.set_result(job(*arguments))
+    return future

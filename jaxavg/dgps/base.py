@@ -8,7 +8,8 @@ from jax import Array
 
 from jaxavg.backend.pytrees import is_ours, parameters
 from jaxavg.dgps.gaussian import Gaussian
-from jaxavg.dgps.sample import Sample, checked
+from jaxavg.dgps.sample import Sample, Sizes, checked
+from jaxavg.dgps.sobol import Point
 
 type DGP = Any  # an instance of a class under @dgp
 
@@ -115,7 +116,19 @@ def optional_method(dgp: DGP, name: str) -> Callable[[Sample], Any] | None:
     return method if has_gaussian_draw(dgp) or not is_ours(method) else None
 
 
-def draw_compactly(dgp: DGP, key: Array) -> Sample:
-    """`dgp.draw(key)`, or a few rotated rows from which `with_rows` makes that."""
+def has_streams(dgp: DGP) -> bool:
+    """Whether it can take its draws from Sobol streams, as it can where the factor is drawn."""
     dgp = built(dgp)
-    return dgp.compact(key) if has_gaussian_draw(dgp) else checked(dgp.draw(key))
+    return has_gaussian_draw(dgp) and dgp._normals.has_streams
+
+
+def draw_compactly(
+    dgp: DGP, key: Array, point: Point | None = None, sizes: Sizes | None = None
+) -> Sample:
+    """`dgp.draw(key)`, or a few rotated rows from which `with_rows` makes that.
+
+    Args:
+        point, sizes: for a DGP that has streams, a place in them, and any padding.
+    """
+    dgp = built(dgp)
+    return dgp._compact(key, point, sizes) if has_gaussian_draw(dgp) else checked(dgp.draw(key))

@@ -1,23 +1,50 @@
-"""Standard normal columns without their rows (Bartlett's decomposition).
-
-The triangular factor of n rows of independent normals has normals above its diagonal and roots of
-chi-squares on it. It is a rotation of the rows, exact in distribution, and costs the same at any n.
-"""
+"""DGPs that are built on standard normal columns, which need not be drawn row by row."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxavg.backend.linalg import barrier
 from jaxavg.backend.programs import call
-from jaxavg.dgps import keys
-from jaxavg.dgps.sample import Sample
+from jaxavg.dgps import bartlett, keys, sobol
+from jaxavg.dgps.sample import Sample, Sizes
 from jaxavg.leastsq.factor import triangle
+
+
+class Normals(NamedTuple):
+    """Independent standard normal columns of n rows: p regressors, and then some errors."""
+
+    n: int
+    p: int
+    errors: int
+    constant: bool  # whether a constant column comes before them
+    may_rotate: bool  # whether the sample has the same law after any rotation of its rows
+
+    @property
+    def rotates(self) -> bool:
+        return self.may_rotate and self.n >= self.constant + self.p + self.errors
+
+    @property
+    def has_streams(self) -> bool:
+        needed = bartlett.dimensions(self.constant + self.p, self.errors)
+        return self.rotates and needed <= sobol.DIMENSIONS
+
+    def draw(self, key: Array, point: sobol.Point | None, sizes: Sizes | None) -> Sample:
+        """X, and the errors' columns as y. Where they can be, they are rotated into a triangle."""
+        first, k = int(self.constant), self.constant + self.p
+        if not self.rotates:
+            columns = _normals(key, self.n, self.p + self.errors)
+        elif point is None:
+            columns = bartlett.random_factor(key, self.n, k + self.errors)[:, first:]
+        else:
+            n, p = sizes or (self.n, self.p)
+            columns = bartlett.sobol_factor(key, point, n, first + p, k, self.errors)[:, first:]
+        X, errors = columns[:, : self.p], columns[:, self.p :]
+        return Sample(X, errors, rotated_from=self.n if self.rotates else None, sizes=sizes)
 
 
 class Gaussian(ABC):
@@ -25,9 +52,18 @@ class Gaussian(ABC):
 
     family = "gaussian"
 
+    @property
     @abstractmethod
-    def compact(self, key: Array) -> Sample:
+    def _normals(self) -> Normals: ...
+
+    @abstractmethod
+    def _from_normals(self, normals: Sample, key: Array) -> Sample: ...
+
+    def _compact(
+        self, key: Array, point: sobol.Point | None = None, sizes: Sizes | None = None
+    ) -> Sample:
         """The sample that `draw` gives, in a few rotated rows where its law allows that."""
+        return self._from_normals(self._normals.draw(key, point, sizes), key)
 
     def draw(self, key: Array) -> Sample:
         """One data set.
@@ -39,34 +75,11 @@ class Gaussian(ABC):
         >>> ja.LinearDGP(n=5, beta=[1, 0]).draw(jax.random.key(0)).y.shape
         (5,)
         """
-        return call(_draw, self, key)
+        return call(draw_with_rows, self, key, None)
 
 
-def _draw(dgp: Gaussian, key: Array) -> Sample:
-    return with_rows(dgp.compact(key), key)
-
-
-def normal_columns(
-    key: Array, n: int, width: int, constant: bool, rotate: bool
-) -> tuple[Array, int | None]:
-    """`width` columns of n normals, and `Sample.rotated_from`.
-
-    Rotated, they form a triangle, after a constant column if there is one.
-    """
-    if not rotate or n < width + constant:
-        return _normals(key, n, width), None
-    return _bartlett(key, n, width + constant)[:, int(constant) :], n
-
-
-@partial(jax.jit, static_argnums=(1, 2))
-def _bartlett(key: Array, n: int, size: int) -> Array:
-    """The (size, size) triangular factor of n rows."""
-    above = ~np.tri(size, dtype=bool)
-    normals = barrier(jax.random.normal(key, (int(above.sum()),)))
-    diagonal = jnp.sqrt(chi_square(key, n - np.arange(size)))
-    place = np.where(above, size + np.cumsum(above).reshape(above.shape), 0)
-    place += np.diag(1 + np.arange(size))
-    return jnp.concatenate([jnp.zeros(1), diagonal, normals])[place]
+def draw_with_rows(dgp: Gaussian, key: Array, point: sobol.Point | None) -> Sample:
+    return with_rows(dgp._compact(key, point), key)
 
 
 def _normals(key: Array, rows: int, columns: int) -> Array:
@@ -74,36 +87,15 @@ def _normals(key: Array, rows: int, columns: int) -> Array:
     return lax.map(lambda key: jax.random.normal(key, (rows,)), jax.random.split(key, columns)).T
 
 
-def chi_square(key: Array, df: np.ndarray) -> Array:
-    """Chi-squares with whole degrees of freedom, by Marsaglia and Tsang's (2000) rejection.
-
-    `jax.random.chisquare` splits a key for each entry, and takes many times as long.
-    """
-    d = np.maximum(df, 2) / 2 - 1 / 3
-
-    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        count, found = state
-        u = jax.random.uniform(jax.random.fold_in(key, count), (2, len(df)), minval=-1.0)
-        x = lax.erf_inv(u[0]) * 2**0.5
-        step = x / np.sqrt(9 * d)
-        growth = step * (3 + step * (3 + step))  # (1 + step)^3 - 1, without cancellation
-        accept = jnp.abs(u[1]) < jnp.exp(x**2 / 2 + d * (3 * jnp.log1p(step) - growth))
-        value = jnp.where(df == 1, x**2, jnp.where(accept, 2 * d * (1 + growth), 0))
-        return count + 1, jnp.where(found > 0, found, jnp.where(value < np.inf, value, 0))
-
-    start = (jnp.uint32(keys.FIRST_ATTEMPT), jnp.zeros(len(df)))
-    return lax.while_loop(lambda state: jnp.min(state[1]) <= 0, attempt, start)[1]
-
-
 def with_rows(sample: Sample, key: Array) -> Sample:
     """Real rows for a rotated sample, by a uniformly random rotation from a key of its own."""
     if sample.rotated_from is None:
         return sample
-    constant = sample.intercept is not None
-    normals, inverse = _rotation(key, sample.n, len(sample.y) - constant, constant)
+    n, constant = sample.rotated_from, sample.intercept is not None
+    normals, inverse = _rotation(key, n, len(sample.y) - constant, constant)
 
     def rotate(a: Array) -> Array:
-        return normals @ (inverse @ a[int(constant) :]) + constant * a[0] / sample.n**0.5
+        return normals @ (inverse @ a[int(constant) :]) + constant * a[0] / n**0.5
 
     X, y, mean, latent = jax.tree.map(rotate, (sample.X, sample.y, sample.mean, sample.latent))
     return replace(sample, X=X, y=y, mean=mean, latent=latent, rotated_from=None)

@@ -12,7 +12,7 @@ from jaxavg.backend.arguments import require_count, require_scalar
 from jaxavg.backend.guards import forbid
 from jaxavg.backend.linalg import poison
 from jaxavg.dgps.base import dgp
-from jaxavg.dgps.gaussian import Gaussian, normal_columns
+from jaxavg.dgps.gaussian import Gaussian, Normals
 from jaxavg.dgps.sample import Population, Sample, linear_predictor
 
 
@@ -56,28 +56,32 @@ class HansenDGP(Gaussian):
         """`m`, or its default."""
         return round(3 * self.n ** (1 / 3)) if self.m is None else self.m
 
-    def _coefficients(self) -> tuple[Array, Any]:
+    def _coefficients(self, sample: Sample) -> tuple[Array, Any]:
         """theta (m,), and the standard deviation of the tail."""
         valid = (self.alpha > 0) & (self.r2 >= 0) & (self.r2 < 1)
         scale = jnp.sqrt(2 * self.alpha * self.r2 / (1 - self.r2)) * poison(valid)
-        theta = scale * jnp.exp(-(self.alpha + 0.5) * np.log(np.arange(1, self.width + 1)))
-        return theta, scale * jnp.sqrt(_zeta(2 * self.alpha + 1, self.width + 1)) * self.tail
+        j, m = np.arange(1, self.width + 1), sample.sizes.p + 1 if sample.sizes else self.width
+        theta = scale * jnp.exp(-(self.alpha + 0.5) * np.log(j)) * (j <= m)
+        return theta, scale * jnp.sqrt(_zeta(2 * self.alpha + 1, m + 1)) * self.tail
 
     def _error_scale(self, X: Array) -> Any:
         return X[:, 0] if self.heteroskedastic else 1.0
 
-    def compact(self, key: Array) -> Sample:
-        columns, n = normal_columns(key, self.n, self.width + 1, True, not self.heteroskedastic)
-        X, shock, latent = columns[:, :-2], columns[:, -2], columns[:, -1]
-        theta, tail = self._coefficients()
-        sample = Sample(X, shock, latent=latent, rotated_from=n)
+    @property
+    def _normals(self) -> Normals:
+        return Normals(self.n, self.width - 1, 2, True, not self.heteroskedastic)
+
+    def _from_normals(self, normals: Sample, key: Array) -> Sample:
         # The tail and the error sum to one shock. `latent` is how it splits between the two.
-        spread = jnp.sqrt(tail**2 + self._error_scale(X) ** 2)
+        shock, latent = normals.y.T
+        sample = replace(normals, y=shock, latent=latent)
+        theta, tail = self._coefficients(sample)
+        spread = jnp.sqrt(tail**2 + self._error_scale(sample.X) ** 2)
         return self.truth(replace(sample, y=_index(sample, theta) + spread * shock))
 
     def truth(self, sample: Sample) -> Sample:
         """The truth under these parameters, with X, y and `latent` as they are."""
-        theta, tail = self._coefficients()
+        theta, tail = self._coefficients(sample)
         index, scale = _index(sample, theta), self._error_scale(sample.X)
         variance = tail**2 + scale**2
         z = tail * (sample.y - index) / variance + scale * sample.latent / jnp.sqrt(variance)
@@ -88,7 +92,7 @@ class HansenDGP(Gaussian):
     def log_prob(self, sample: Sample) -> Array:
         """The log density of y given X, up to a constant. The law of X has no parameter."""
         # Given the tail too, the score could have no variance.
-        theta, tail = self._coefficients()
+        theta, tail = self._coefficients(sample)
         if self.heteroskedastic and not self.tail:
             theta = forbid(
                 theta,
@@ -114,14 +118,14 @@ class HansenDGP(Gaussian):
         return np.where((k < n - 1) | (k == 1), (1 + omitted) * (1 + 1 / n) * inflation - 1, np.inf)
 
 
-def _zeta(s: Any, first: int) -> Array:
+def _zeta(s: Any, first: Any) -> Array:
     """The sum of j^-s over j >= first, by Euler-Maclaurin. JAX's has no derivative in s."""
     q = first + 64.0
     bends = (
         s / (12 * q) * (1 - (s + 1) * (s + 2) / (60 * q**2) * (1 - (s + 3) * (s + 4) / (42 * q**2)))
     )
-    rest = jnp.exp(-s * np.log(q)) * (q / (s - 1) + 0.5 + bends)
-    return jnp.sum(jnp.exp(-s * np.log(np.arange(first, q)))) + rest
+    rest = jnp.exp(-s * jnp.log(q)) * (q / (s - 1) + 0.5 + bends)
+    return jnp.sum(jnp.exp(-s * jnp.log(first + np.arange(64)))) + rest
 
 
 def _index(sample: Sample, theta: Array) -> Array:

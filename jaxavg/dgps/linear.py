@@ -12,7 +12,7 @@ from jaxavg.backend.arguments import require, require_count, require_scalar
 from jaxavg.backend.linalg import cholesky, invert_upper, poison
 from jaxavg.dgps import keys
 from jaxavg.dgps.base import dgp
-from jaxavg.dgps.gaussian import Gaussian, normal_columns
+from jaxavg.dgps.gaussian import Gaussian, Normals
 from jaxavg.dgps.sample import Population, Sample, linear_predictor
 from jaxavg.leastsq.families import FAMILIES
 
@@ -110,15 +110,17 @@ class LinearDGP(_Index):
     def _noise(self) -> Any:
         return self.sigma**2 if self.df is None else None
 
-    def compact(self, key: Array) -> Sample:
-        p, constant = len(self.beta), self.intercept is not None
-        columns, n = normal_columns(key, self.n, p + 1, constant, self.df is None)
-        errors = columns[:, p] * poison(self.sigma >= 0)
+    @property
+    def _normals(self) -> Normals:
+        return Normals(self.n, len(self.beta), 1, self.intercept is not None, self.df is None)
+
+    def _from_normals(self, normals: Sample, key: Array) -> Sample:
+        errors = normals.y[:, 0] * poison(self.sigma >= 0)
         if self.df is not None:
             df = jnp.where(self.df > 0, self.df, 1.0)
             squares = jax.random.chisquare(jax.random.fold_in(key, keys.ERRORS), df, (self.n,))
             errors *= poison(self.df > 0) / jnp.sqrt(squares / df)
-        sample = self.truth(Sample(columns[:, :p] @ self._root(), errors, rotated_from=n))
+        sample = self.truth(replace(normals, X=normals.X @ self._root(), y=errors))
         return replace(sample, y=sample.mean + self.sigma * errors)
 
     def log_prob(self, sample: Sample) -> Array:
@@ -148,9 +150,12 @@ class LogisticDGP(_Index):
 
     family = "binomial"
 
-    def compact(self, key: Array) -> Sample:
-        X = normal_columns(key, self.n, len(self.beta), False, False)[0] @ self._root()
-        sample = self.truth(Sample(X, jnp.zeros(self.n)))
+    @property
+    def _normals(self) -> Normals:
+        return Normals(self.n, len(self.beta), errors=0, constant=False, may_rotate=False)
+
+    def _from_normals(self, normals: Sample, key: Array) -> Sample:
+        sample = self.truth(Sample(normals.X @ self._root(), jnp.zeros(self.n)))
         y = jax.random.bernoulli(jax.random.fold_in(key, keys.ERRORS), sample.mean)
         return replace(sample, y=y * poison(jnp.isfinite(sample.mean)))
 

@@ -21,6 +21,13 @@ class Population(NamedTuple):
     noise: ArrayLike | None  # the error variance, if the errors are Gaussian and homoskedastic
 
 
+class Sizes(NamedTuple):
+    """The real rows and columns of a sample that is padded, so that several share a program."""
+
+    n: ArrayLike
+    p: ArrayLike
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Sample:
@@ -35,7 +42,7 @@ class Sample:
         intercept: the true intercept.
         X_new, mean_new: new rows and their true mean, for "prediction" and "kl".
         latent: any other arrays that `log_prob`, `truth`, an estimator or a metric needs.
-        population, rotated_from: set by the built-in DGPs only.
+        population, rotated_from, sizes: set by the built-in DGPs only.
 
     >>> import jax, jaxavg as ja
     >>> sample = ja.LinearDGP(n=5, beta=[1, 0]).draw(jax.random.key(0))
@@ -53,11 +60,12 @@ class Sample:
     latent: Any = None
     population: Population | None = None
     rotated_from: int | None = static(default=None)  # n, if these few rows are a rotation of n
+    sizes: Sizes | None = None
 
     @property
-    def n(self) -> int:
+    def n(self) -> Any:
         """The number of observations."""
-        return self.rotated_from or len(self.y)
+        return self.sizes.n if self.sizes else self.rotated_from or len(self.y)
 
 
 def linear_predictor(sample: Sample, coef: ArrayLike, intercept: ArrayLike | None) -> Array:

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxavg.backend.batching import when
 from jaxavg.backend.in_trace import InTrace, cached_in_trace
-from jaxavg.backend.linalg import barrier, divide, eps, gradient_only, invert_upper, tiny
+from jaxavg.backend.linalg import barrier, divide, eps, gradient_only, invert_upper, restrict, tiny
 from jaxavg.backend.rare_cases import RareCases, always, never
 from jaxavg.leastsq.factor import Factor, factorise, from_sums, triangle
 from jaxavg.leastsq.spec import Spec
@@ -87,14 +87,22 @@ class Problem(InTrace):
 
     @classmethod
     def from_rotation(
-        cls, spec: Spec, X: Array, y: Array, rotated_X: Array, rotated_y: Array
+        cls,
+        spec: Spec,
+        X: Array,
+        y: Array,
+        rotated_X: Array,
+        rotated_y: Array,
+        sizes: tuple[Any, Any] | None = None,
     ) -> Problem:
         """From rows, and a rotation of them in which [1, X] is a triangle of full rank.
 
         Without an intercept, X alone is the triangle. Least squares does not change when rows are
         rotated, so the sums and the factor come from the triangle, at a cost free of n.
+        `sizes` are the real n and p, if the triangle is padded with rows and columns of zeros.
         """
-        n, p, first = len(y), spec.p, int(spec.intercept)
+        p, first = spec.p, int(spec.intercept)
+        n, real = sizes or (len(y), p)
         r, z, rest = (
             rotated_X[first : first + p],
             rotated_y[first : first + p],
@@ -102,11 +110,15 @@ class Problem(InTrace):
         )
         if spec.reorders:
             factor = factorise(spec.arrange(r), z)._replace(rss=rest @ rest)
+        elif sizes:
+            active = jnp.arange(p) < real
+            factor = Factor(r, invert_upper(restrict(r, active)) * active, active, z, rest @ rest)
         else:  # `active` is in NumPy, so that the models' ranks are constants
             factor = Factor(r, invert_upper(r), np.ones(p, bool), z, rest @ rest)
         means = (spec.arrange(rotated_X[0]) / n**0.5, rotated_y[0] / n**0.5)
         drawn = Drawn(factor, *means if first else (jnp.zeros(p), jnp.zeros(())))
-        return cls(spec, spec.arrange(X), y, n, drawn=drawn)
+        added = p - sizes[1] if sizes else None
+        return cls(spec, spec.arrange(X), y, n, drawn=drawn, added_columns=added)
 
     def reweighted(self, weight: Array) -> Problem:
         """With each row's weight multiplied by `weight`. Only the ratios of weights matter."""

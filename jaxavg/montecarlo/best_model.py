@@ -92,5 +92,7 @@ def against_best(tally: Tally, exact: np.ndarray) -> Tally:
     count, mean = (
         np.take_along_axis(a, judge, 2)[..., estimators:] for a in (tally.count, tally.mean_b)
     )
-    simulated = tally.pick(estimators + np.where(count > 0, mean, np.inf).argmin(axis=-1))
+    simulated = tally.pick(
+        estimators + np.where((count > 0) & ~np.isnan(mean), mean, np.inf).argmin(axis=-1)
+    )
     return Tally(*np.where(np.isnan(exact)[..., None], list(simulated), list(with_exact)))

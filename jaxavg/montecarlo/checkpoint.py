@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -16,22 +16,21 @@ lazy import filelock
 from jaxavg.montecarlo import archives, users_code, version_1
 from jaxavg.montecarlo.description import by_name, describe, differences
 from jaxavg.montecarlo.engine import Engine
+from jaxavg.montecarlo.experiment import Experiment
 from jaxavg.montecarlo.grid import Labels
 from jaxavg.montecarlo.results import Results
 
 VERSION = 2
 _INTERVAL = 0.5  # seconds between saves
 _SHOWN = 5  # differences in a message
-_ARRAYS = ("done", "moments", "status", "head")
+_ARRAYS = ("done", "moments", "status", "head", "counts", "sums")
 
 
 @contextmanager
-def checkpointing(
-    folder: str | os.PathLike | None, engine: Engine, labels: Labels, seed: int, results: Results
-) -> Iterator[Callable[[], None]]:
-    """Fill `results` from the folder, and give a function that saves them now and then."""
+def checkpoint_in(folder: str | os.PathLike | None) -> Iterator[Checkpoint | None]:
+    """The checkpoint in this folder, which no other run may use meanwhile."""
     if folder is None or folder is False:
-        yield lambda: None
+        yield None
         return
     path = _as_folder(folder)
     with ExitStack() as stack:
@@ -44,8 +43,8 @@ def checkpointing(
                     f"Another run is using the checkpoint in {path}. Wait for it to end, stop it, "
                     "or use another folder."
                 ) from None
-        checkpoint = _Checkpoint(path, engine, labels, seed, results)
-        yield checkpoint.save_if_due
+        checkpoint = Checkpoint(path)
+        yield checkpoint
         checkpoint.save_what_is_new()
 
 
@@ -60,17 +59,31 @@ def _as_folder(folder: object) -> Path:
     return path
 
 
-class _Checkpoint:
+class Checkpoint:
     """Every file that it writes has "jaxavg" in its name, and it changes no other."""
 
-    def __init__(
-        self, folder: Path, engine: Engine, labels: Labels, seed: int, results: Results
-    ) -> None:
-        self.folder, self.engine, self.labels, self.results = folder, engine, labels, results
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.state, self.previous = folder / "state.jaxavg.npz", folder / "previous.jaxavg.npz"
-        self.id = secrets.token_hex(8)  # ties the files of draws to their state
-        self.study, self.code = describe(engine, labels, seed), users_code.hashes(engine, labels)
         self.intact: Path | None = None  # the newest state that is whole
+        self.stored = self._read_state() or version_1.read_state(self.folder)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it holds independent draws, which a run must then go on with."""
+        if not self.stored or "done" not in self.stored or not self.stored["done"].any():
+            return False
+        header = json.loads(self.stored["header"].item())
+        return header["version"] == 1 or header["study"]["settings"]["sampling"] == "random"
+
+    def resume(
+        self, engine: Engine, cells: list[Experiment], labels: Labels, seed: int, results: Results
+    ) -> None:
+        """Fill `results`, which are then the ones that it saves."""
+        self.engine, self.labels, self.results = engine, labels, results
+        self.id = secrets.token_hex(8)  # ties the files of draws to their state
+        self.study = describe(engine, cells, labels, seed)
+        self.code = users_code.hashes(engine, labels)
         self.resumed = self._resume()
         self.seen, self.due = results.done.copy(), 0.0
         self.saved = self.seen if self.intact else np.zeros_like(results.done)
@@ -101,13 +114,14 @@ class _Checkpoint:
         new = np.flatnonzero(results.done > self.saved)
         if results.draws is not None and len(new):
             losses = np.concatenate(
-                [results.draws[self.saved[c] : results.done[c], c] for c in new]
+                [results.draws[c, self.saved[c] : results.done[c]] for c in new]
             )
             name = f"draws-{self.id}-{new[0]}-{self.saved[new[0]]}-{results.done.sum()}.jaxavg.npz"
             archives.stage(staged, id=self.id, start=self.saved, stop=results.done, losses=losses)
             staged.replace(self.folder / name)
         header = {"version": VERSION, "id": self.id, "study": self.study, "code": self.code}
         arrays = {name: getattr(results, name) for name in _ARRAYS}
+        arrays |= {f"pairs-{cell}": pairs for cell, pairs in results.pairs.items()}
         archives.stage(staged, header=np.bytes_(json.dumps(header)), **arrays)
         if self.intact == self.state:  # a damaged state must not displace the good one before it
             self.intact = self.state.replace(self.previous)
@@ -116,7 +130,7 @@ class _Checkpoint:
 
     def _resume(self) -> bool:
         """Load the newest state that is whole, if there is one and it is of this study."""
-        stored, results = self._read_state() or version_1.read_state(self.folder), self.results
+        stored, results = self.stored, self.results
         if not stored:
             return False
         header = json.loads(stored["header"].item())
@@ -138,7 +152,8 @@ class _Checkpoint:
                 f"{self.folder} already holds {stored['done'].max()} replications, more than "
                 f"reps={self.engine.reps}. Ask for that many or more, or use another folder."
             )
-        vars(results).update({name: stored[name] for name in _ARRAYS})
+        vars(results).update({name: stored[name] for name in _ARRAYS if name in stored})
+        results.pairs = {int(n[6:]): stored[n] for n in stored if n.startswith("pairs-")}
         if results.draws is not None:
             self._load_draws(header["version"])
         if self.code["pieces"] or results.done.min() < self.engine.reps:

@@ -99,9 +99,9 @@ def draws_smoothly(dgp: DGP) -> bool:
 
 def terms(experiment: Experiment, key: Array, index: Array) -> list[Terms]:
     """Each estimator's terms in replication `index`, for the experiment's one metric."""
+    draw = partial(experiment.draw, key, index)
     key, dgp = replication_key(key, index), built(experiment.dgp)
     has_density, draws_jump = bool(optional_method(dgp, "log_prob")), _draws_jump(dgp, key)
-    draw = partial(draw_compactly, dgp, key)
     sample = guarded(draw, _NO_DENSITY, only="jumps") if draws_jump and not has_density else draw()
 
     def is_pathwise(estimator: Estimator) -> bool:

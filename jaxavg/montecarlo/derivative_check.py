@@ -22,12 +22,12 @@ from jaxavg.backend.guards import DerivativeError, on_differentiation
 from jaxavg.backend.linalg import eps, poison
 from jaxavg.backend.programs import Program, call, trace
 from jaxavg.backend.pytrees import is_traced
+from jaxavg.dgps.sobol import STREAMS
 from jaxavg.montecarlo.chunks import chunk_size, sum_by_stream
 from jaxavg.montecarlo.derivative import Terms, score_weights
 from jaxavg.montecarlo.parameters import Field, as_function_of
 
 _FEWEST, _MOST = 1024, 50_000  # replications: fewer give no normal errors, and more take too long
-_STREAMS = 64  # whose spread gives the standard error
 _STANDARD_ERRORS = 6  # that a right derivative is practically never off by
 _SHARE = 1 / 20  # of the change, which passes too
 _STEP = 1 / 10  # of max(|parameter|, 1): shorter steps cross too few jumps
@@ -75,7 +75,7 @@ def check(
     own = np.eye(len(fields)).repeat([np.prod(shape, dtype=int) for shape in shapes], axis=1)
     pattern = np.concatenate([_pattern(shape) for shape in shapes])
     directions = own * (pattern if entries is None else pattern * entries)
-    reps = min(max(reps, _FEWEST), _MOST) // _STREAMS * _STREAMS
+    reps = min(max(reps, _FEWEST), _MOST) // STREAMS * STREAMS
     scope = _Scope(tuple(field.place for field in fields), reps)
     passed = call(_passes, scope, terms, directions, key)
     if not is_traced(passed) and not passed.all():
@@ -121,20 +121,20 @@ def _compare(scope: _Scope, terms: Program, step: Array, key: Array) -> tuple[Ar
     replication = trace(_along_step, scope, terms, step, key, np.uint32(0)).given(terms, step)
     size = chunk_size(replication, scope.reps, None)
     agrees, is_off = [], []
-    for change, values, tangents in sum_by_stream(replication, key, scope.reps, _STREAMS, size):
-        derivative, score = tangents.loss, jnp.zeros(_STREAMS)
+    for change, values, tangents in sum_by_stream(replication, key, scope.reps, STREAMS, size):
+        derivative, score = tangents.loss, jnp.zeros(STREAMS)
         if (weights := score_weights(values)) is not None:
             derivative += jnp.sum(weights * tangents.score, axis=1)
             _, score, _, _ = tangents.score.T
         slack = _SHARE * abs(change.mean()) + eps() ** 0.5 * abs(values.loss).mean()
-        has_mean_zero = _is_zero(score, eps() ** 0.5 * scope.reps / _STREAMS)
+        has_mean_zero = _is_zero(score, eps() ** 0.5 * scope.reps / STREAMS)
         agrees.append(_is_zero(derivative - change, slack) & has_mean_zero)
         is_off.append(~agrees[-1] & jnp.isfinite(change.sum() + values.loss.sum()))
     return jnp.all(jnp.stack(agrees)), jnp.any(jnp.stack(is_off))
 
 
 def _is_zero(by_stream: Array, slack: Array | float) -> Array:
-    standard_error = by_stream.std(ddof=1) / _STREAMS**0.5
+    standard_error = by_stream.std(ddof=1) / STREAMS**0.5
     return abs(by_stream.mean()) <= _STANDARD_ERRORS * standard_error + slack
 
 

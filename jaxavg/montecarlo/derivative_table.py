@@ -72,9 +72,12 @@ class Derivatives:
     rows: np.ndarray  # the position of each among the derivatives, then the differences
     differentiated: tuple[int, ...] = static()  # places among the constants of `terms`
     differenced: tuple[int, ...] = static()
+    has_streams: bool = static()
 
     @classmethod
-    def of(cls, terms: Program, weights: list, entries: Sequence[Entry]) -> Derivatives:
+    def of(
+        cls, terms: Program, weights: list, entries: Sequence[Entry], has_streams: bool
+    ) -> Derivatives:
         plain, stepped = [e for e in entries if not e.step], [e for e in entries if e.step]
         differentiated, rows, count = _end_to_end(terms, plain)
         differenced, positions, _ = _end_to_end(terms, stepped)
@@ -87,6 +90,7 @@ class Derivatives:
             np.array([rows[entry] for entry in entries], int),
             differentiated,
             differenced,
+            has_streams,
         )
 
     def outcome(self, key: Array, index: Array) -> Outcome:

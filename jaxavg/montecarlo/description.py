@@ -12,23 +12,26 @@ from jaxavg.backend.options import kind_of_key
 from jaxavg.backend.pytrees import is_ours
 from jaxavg.estimators.custom import Custom
 from jaxavg.montecarlo.engine import Engine
+from jaxavg.montecarlo.experiment import Experiment
 from jaxavg.montecarlo.grid import Labels
 
 type Description = dict[str, Any]
 
 FUNCTION = "a function"
-DEFAULTS = {"groups": None, "kind of key": "threefry2x32"}  # of the settings that version 1 lacks
+# Of the settings that version 1 lacks:
+DEFAULTS = {"groups": None, "kind of key": "threefry2x32", "sampling": "random"}
 _LISTED = 32  # numbers in an array, or cells in a message. More are known by their hash
 
 
-def describe(engine: Engine, labels: Labels, seed: int) -> Description:
+def describe(engine: Engine, cells: list[Experiment], labels: Labels, seed: int) -> Description:
     """Everything that the results depend on, but for users' code."""
-    first = engine.cells[0]
+    first = cells[0]
     return {
         "settings": {
             "seed": int(seed),
             "precision": jnp.result_type(float).name,
             "kind of key": kind_of_key(engine.key),
+            "sampling": first.sampling,
             "keep": _plain(first.keep),
             "groups": first.groups and list(map(first.groups.index, first.groups)),
             "keep_draws": bool(engine.keep_draws),
@@ -36,8 +39,7 @@ def describe(engine: Engine, labels: Labels, seed: int) -> Description:
         },
         "dgp": _piece(first.dgp, without=labels.fields),
         "cells": [
-            {field: _plain(getattr(cell.dgp, field)) for field in labels.fields}
-            for cell in engine.cells
+            {field: _plain(getattr(cell.dgp, field)) for field in labels.fields} for cell in cells
         ],
         "estimators": [
             {"label": str(label), **_piece(estimator)}

@@ -20,24 +20,13 @@ from jaxavg.backend.programs import Program
 from jaxavg.backend.threads import one_blas_thread, workers
 from jaxavg.montecarlo.chunks import chunk_size, footprint
 from jaxavg.montecarlo.grid import by_shape
-from jaxavg.montecarlo.kernel import Layout, Sums, kernel
+from jaxavg.montecarlo.kernel import Layout, kernel
 from jaxavg.montecarlo.replication import Outcome, trace_replication
-from jaxavg.montecarlo.tally import Tally
+from jaxavg.montecarlo.spans import PendingSpan, Span, Wanted
 
 _WAVE = 16  # programs that are loaded at once, at most
 _BATCH_CELLS = 64  # more would crowd replications out of a chunk, and share little more work
 _QUEUED = 4  # calls for each thread, so that none waits for work
-
-
-class Span(NamedTuple):
-    """The results of replications `start` to `stop` in some cells."""
-
-    cells: list[int]
-    start: int
-    stop: int
-    tallies: list[Tally]  # one a device
-    status: np.ndarray  # (cells, estimators) the largest seen
-    losses: np.ndarray  # (replications, cells, metrics, estimators): all if kept, or else a few
 
 
 class Batch(NamedTuple):
@@ -54,7 +43,8 @@ class Batch(NamedTuple):
 class Engine:
     """`function(cell, key, index)`, for every cell and for each index below `reps`.
 
-    A cell is a pytree, such as an `Experiment`. Cells of one shape share a compiled program.
+    A cell is a pytree that says whether it `has_streams`, such as an `Experiment`. Cells of one
+    shape share a compiled program.
     """
 
     function: Callable[[Any, Array, Array], Outcome]
@@ -69,6 +59,20 @@ class Engine:
     def shapes(self) -> list[list[int]]:
         return by_shape(self.cells)
 
+    @cached_property
+    def has_streams(self) -> np.ndarray:
+        """(cells,)"""
+        found = np.zeros(len(self.cells), bool)
+        for cells in self.shapes:
+            found[cells] = self.cells[cells[0]].has_streams
+        return found
+
+    def traced(self, first: int) -> Program:
+        """One replication of the shape that has this first cell."""
+        if first not in self._traced:
+            self._traced[first] = trace_replication(self.function, self.cells[first], self.key)
+        return self._traced[first]
+
     def run(self, done: np.ndarray, stop: int, record: Callable[[Span], None]) -> None:
         """Take each cell from `done` replications to `stop`. A cell's spans come in order."""
         unfinished = (cells for cells in self.shapes if done[cells].min() < stop)
@@ -79,10 +83,7 @@ class Engine:
 
     def _batches(self, cells: list[int], done: np.ndarray, stop: int) -> Iterator[Batch]:
         """Split up the unfinished cells of one shape."""
-        first = cells[0]
-        if first not in self._traced:
-            self._traced[first] = trace_replication(self.function, self.cells[first], self.key)
-        traced = self._traced[first]
+        traced = self.traced(cells[0])
         bytes_each = footprint(traced)
         most = min(devices.cases_in_memory(bytes_each), _BATCH_CELLS)
         unfinished = sorted((cell for cell in cells if done[cell] < stop), key=done.__getitem__)
@@ -92,7 +93,7 @@ class Engine:
                 replication, axes = _stack(traced, [self.cells[cell] for cell in part])
                 size = chunk_size(traced, self.reps, self.chunk, len(part))
                 chunks = 1 if self.chunk or size == 1 else devices.chunks_per_call()
-                layout = Layout(size, chunks, len(part), axes, self.keep_draws)
+                layout = Layout(size, chunks, len(part), axes)
                 chunk_bytes = bytes_each * len(part) * size
                 yield Batch(part.tolist(), int(start), layout, replication, chunk_bytes)
 
@@ -125,37 +126,33 @@ class Engine:
     ) -> None:
         """The batches take turns, so that they advance together."""
         threads = devices.running_threads(max(batch.chunk_bytes for batch, _ in programs))
-        running = deque[tuple]()
+        running = deque[Future[PendingSpan]]()
 
-        def launch(compiled: Compiled, *arguments: Any) -> Sums:
-            sums = compiled(*arguments)
-            return jax.block_until_ready(sums) if threads > 1 else sums
+        def launch(batch: Batch, compiled: Compiled, start: int, end: int) -> PendingSpan:
+            outcome = compiled(*self._arguments(batch, start, end))
+            wanted = Wanted(bool(self.has_streams[batch.cells[0]]), self.keep_draws)
+            span = PendingSpan(batch.cells, start, end, outcome, wanted)
+            if threads > 1:
+                jax.block_until_ready(span.totals)
+            return span
 
-        def calls(batch: Batch, compiled: Compiled) -> Iterator[tuple]:
+        def calls(batch: Batch, compiled: Compiled) -> Iterator[Future[PendingSpan]]:
             size = batch.layout.size
             chunks = min(batch.layout.chunks, -(-(stop - batch.start) // (size * threads)))
             length = size * chunks * jax.device_count()
             for start in range(batch.start, stop, length):
-                end = min(start + length, stop)
-                job = submit(launch, compiled, *self._arguments(batch, start, end))
-                yield batch.cells, start, end, job
+                yield submit(launch, batch, compiled, start, min(start + length, stop))
 
         with workers(threads) as submit:
             for call in _in_turn(calls(*program) for program in programs):
                 running.append(call)
                 if len(running) > _QUEUED * threads:
-                    record(self._span(*running.popleft()))
+                    record(running.popleft().result().finished())
             while running:
-                record(self._span(*running.popleft()))
+                record(running.popleft().result().finished())
 
     def _arguments(self, batch: Batch, start: int, stop: int) -> tuple:
         return batch.layout, batch.replication, self.key, np.uint32(start), np.uint32(stop)
-
-    def _span(self, cells: list[int], start: int, stop: int, job: Future) -> Span:
-        centres, sums, status, losses = map(np.asarray, job.result())
-        tallies = list(map(Tally.from_sums, centres, sums, strict=True))
-        losses = np.concatenate(losses) if self.keep_draws else losses[0]
-        return Span(cells, start, stop, tallies, status.max(axis=0), losses[: stop - start])
 
 
 def _stack(traced: Program, cells: list) -> tuple[Program, tuple[int | None, ...]]:

@@ -10,17 +10,20 @@ import numpy as np
 from jax import Array
 from jax.tree import static
 
-from jaxavg.backend.arguments import require_count
+from jaxavg.backend.arguments import require_choice, require_count
 from jaxavg.backend.options import DrawSettings, depends_on_batch, kind_of_key
 from jaxavg.candidates.models import Models
-from jaxavg.dgps.base import DGP, family_of, fits_intercept, is_dgp
-from jaxavg.dgps.sample import Sample
+from jaxavg.dgps.base import DGP, draw_compactly, family_of, fits_intercept, has_streams, is_dgp
+from jaxavg.dgps.keys import replication_key
+from jaxavg.dgps.sample import Sample, Sizes
+from jaxavg.dgps.sobol import Point
 from jaxavg.estimators.base import Estimator
 from jaxavg.estimators.custom import as_estimator
 from jaxavg.leastsq.spec import Spec, as_list
 from jaxavg.montecarlo.metrics import Metric
 
 MAX_REPS = 2**31  # a replication's index is folded into its key as 32 bits
+SAMPLINGS = ("auto", "random")
 
 
 @jax.tree_util.register_dataclass
@@ -33,13 +36,22 @@ class Experiment:
     metrics: tuple[Metric, ...] = static()
     keep: tuple[int, ...] = static()
     groups: tuple | None = static()
+    sampling: str = static()
     candidates: Models = static(default=None)  # to be scored one by one, after the estimators
+    sizes: Sizes | None = None  # the real ones, if the DGP's are padded
 
     @classmethod
     def of(
-        cls, dgp: DGP, estimators: Iterable, metrics: Iterable[Metric], keep: Any, groups: Any
+        cls,
+        dgp: DGP,
+        estimators: Iterable,
+        metrics: Iterable[Metric],
+        keep: Any,
+        groups: Any,
+        sampling: str = "auto",
     ) -> Experiment:
         """From a user's arguments, which it checks."""
+        require_choice("sampling", sampling, SAMPLINGS)
         if not is_dgp(dgp):
             raise ValueError(
                 "dgp must be a data-generating process, such as LinearDGP(n=50, beta=[1.0]), or an "
@@ -51,7 +63,17 @@ class Experiment:
             tuple(metrics),
             tuple(as_list(keep)),
             None if groups is None else tuple(as_list(groups)),
+            sampling,
         )
+
+    @property
+    def has_streams(self) -> bool:
+        return self.sampling == "auto" and has_streams(self.dgp)
+
+    def draw(self, key: Array, index: Array | int) -> Sample:
+        """The compact sample of replication `index` of the study with this key."""
+        point = Point(key, index) if self.has_streams else None
+        return draw_compactly(self.dgp, replication_key(key, index), point, self.sizes)
 
     def spec(self, sample: Sample) -> Spec:
         """The options that every estimator is fitted with."""

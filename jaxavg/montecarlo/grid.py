@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxavg.dgps.base import DGP, built
+from jaxavg.montecarlo.experiment import Experiment
 
 MAX_CELLS = 100_000
 
@@ -69,10 +70,14 @@ def _labelled(name: str, values: Any) -> Mapping:
 
 
 def by_shape(cells: Sequence[object]) -> list[list[int]]:
-    """The places of these pytrees, in groups that differ only in the values of traced fields."""
+    """The places of these pytrees, in groups that differ only in the values of traced fields.
+
+    Cells that are padded to one shape still have their own sizes, and so their own draws.
+    """
     groups: dict[tuple, list[int]] = {}
     for place, cell in enumerate(cells):
         leaves, structure = jax.tree.flatten(cell)
         types = tuple((np.shape(leaf), getattr(leaf, "dtype", np.dtype(float))) for leaf in leaves)
-        groups.setdefault((structure, types), []).append(place)
+        sizes = cell.sizes if isinstance(cell, Experiment) else None
+        groups.setdefault((structure, types, sizes), []).append(place)
     return list(groups.values())

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +13,6 @@ from jaxavg.backend.options import full_precision
 from jaxavg.backend.programs import Program
 from jaxavg.montecarlo.chunks import Chunk, fold_chunks
 from jaxavg.montecarlo.replication import Outcome
-from jaxavg.montecarlo.tally import power_sums
-
-HEAD = 8  # replications whose losses are always reported
 
 
 @jax.tree_util.register_static
@@ -26,27 +22,21 @@ class Layout:
     chunks: int  # at most, on each device in one call
     cells: int
     axes: tuple[int | None, ...]  # 0 for the program's constants that differ between the cells
-    keep_draws: bool
 
 
-class Sums(NamedTuple):
-    """What a call gives. Each field has the devices on a further, first axis."""
+def kernel(layout: Layout, replication: Program, key: Array, start: Array, stop: Array) -> Outcome:
+    """The devices take consecutive shares of the replications from `start` to `stop`.
 
-    centre: Array  # these two as `power_sums` gives them
-    sums: Array
-    status: Array  # (cells, estimators) the largest seen
-    losses: Array  # (replications, cells, metrics, estimators): all if kept, or else the head
-
-
-def kernel(layout: Layout, replication: Program, key: Array, start: Array, stop: Array) -> Sums:
-    """The devices take consecutive shares of the replications from `start` to `stop`."""
+    The losses are (replications, cells, rows, columns), and NaN from `stop` on. The status is
+    (devices, cells, estimators), the largest that each device saw.
+    """
     with full_precision():
         return on_every_device(partial(_on_device, layout), replication, key, start, stop)
 
 
 def _on_device(
     layout: Layout, device: Array, replication: Program, key: Array, start: Array, stop: Array
-) -> Sums:
+) -> Outcome:
     size, chunks, cells = layout.size, layout.chunks, layout.cells
     table, (estimators,) = replication.shapes.losses.shape, replication.shapes.status.shape
     first = start + jnp.uint32(device) * chunks * size
@@ -71,6 +61,4 @@ def _on_device(
     )
     count = 1 if chunks == 1 else jnp.minimum((stop - start + size - 1) // size, chunks).astype(int)
     stored = fold_chunks(every_cell, store, empty, start=first, stop=stop, size=size, count=count)
-    losses = stored.losses.reshape(-1, cells, *table)
-    shown = losses[: None if layout.keep_draws else HEAD, ..., :estimators]
-    return Sums(*power_sums(losses, estimators), stored.status, shown)
+    return Outcome(stored.losses.reshape(-1, cells, *table), stored.status[None])

@@ -11,7 +11,7 @@ from jaxavg.backend.programs import Program, call
 from jaxavg.montecarlo.chunks import chunk_size, sum_by_stream
 from jaxavg.montecarlo.derivative import score_weights
 
-STREAMS = 2  # the even and the odd replications
+_HALVES = 2  # the even and the odd replications, which have no Sobol stream in common
 
 
 @jax.tree_util.register_static
@@ -36,7 +36,7 @@ def weights_by_stream(terms: Program, key: Array, reps: int) -> list[Array | Non
 
 
 def _mean_losses(terms: Program, key: Array, sizes: _Sizes) -> tuple[list[Array], Array]:
-    totals = sum_by_stream(terms, key, sizes.reps, STREAMS, sizes.chunk)
+    totals = sum_by_stream(terms, key, sizes.reps, _HALVES, sizes.chunk)
     # A failure spoils every derivative, also in parameters that the loss does not read.
     real = [x for x in terms.constants if jnp.issubdtype(x.dtype, jnp.floating)]
     link = 0 * gradient_only(sum(map(jnp.sum, real), jnp.zeros(())))
@@ -46,4 +46,4 @@ def _mean_losses(terms: Program, key: Array, sizes: _Sizes) -> tuple[list[Array]
 
 
 def _weights(terms: Program, key: Array, sizes: _Sizes) -> list[Array | None]:
-    return list(map(score_weights, sum_by_stream(terms, key, sizes.reps, STREAMS, sizes.chunk)))
+    return list(map(score_weights, sum_by_stream(terms, key, sizes.reps, _HALVES, sizes.chunk)))

@@ -13,7 +13,6 @@ from jaxavg.backend.linalg import poison
 from jaxavg.backend.programs import Program, trace
 from jaxavg.candidates.models import Models
 from jaxavg.dgps import keys
-from jaxavg.dgps.base import draw_compactly
 from jaxavg.dgps.gaussian import with_rows
 from jaxavg.dgps.sample import Sample
 from jaxavg.estimators.base import Estimator, estimator
@@ -33,7 +32,7 @@ class Outcome(NamedTuple):
 
 
 def replicate(experiment: Experiment, drawn: Sample, key: Array, fit: Fitter = Data.fit) -> Outcome:
-    """The outcome on the sample that `draw_compactly` gave for this replication's key.
+    """The outcome on the sample that `Experiment.draw` gave, with this replication's key.
 
     The real rows are always traced. They cost nothing unless an estimator or a metric reads them.
     """
@@ -71,7 +70,7 @@ def as_data(spec: Spec, drawn: Sample, key: Array) -> tuple[Data, Sample]:
     sample = with_rows(drawn, key)
     # A rotation holds the constant column only if the DGP generates an intercept.
     if drawn.rotated_from and spec.intercept == (drawn.intercept is not None):
-        problem = Problem.from_rotation(spec, sample.X, sample.y, drawn.X, drawn.y)
+        problem = Problem.from_rotation(spec, sample.X, sample.y, drawn.X, drawn.y, drawn.sizes)
     else:
         problem, drawn = Problem.from_rows(spec, sample.X, sample.y), sample
     return Data(problem, key=jax.random.fold_in(key, keys.ESTIMATORS), sample=sample), drawn
@@ -79,8 +78,7 @@ def as_data(spec: Spec, drawn: Sample, key: Array) -> tuple[Data, Sample]:
 
 def outcome(experiment: Experiment, key: Array, index: Array) -> Outcome:
     """Of replication `index` of the study with this key."""
-    key = keys.replication_key(key, index)
-    return replicate(experiment, draw_compactly(experiment.dgp, key), key)
+    return replicate(experiment, experiment.draw(key, index), keys.replication_key(key, index))
 
 
 def trace_replication[T](

@@ -1,77 +1,127 @@
 """What a study has found so far."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, field
 
+import jax
 import numpy as np
 
-from jaxavg.montecarlo.engine import Span
-from jaxavg.montecarlo.kernel import HEAD
-from jaxavg.montecarlo.tally import Tally, power_sums
+from jaxavg.dgps.sobol import STREAMS
+from jaxavg.montecarlo.replication import Outcome
+from jaxavg.montecarlo.spans import HEAD, ByStream, PendingSpan, Span, Wanted
+from jaxavg.montecarlo.tally import Tally
 
-MAX_DRAWS = 2**28  # two gigabytes
+MAX_NUMBERS = 2**28  # two gigabytes
 
 
 @dataclass
 class Results:
+    """The rows are the metrics' entries. The columns are the estimators, then any candidates."""
+
+    has_streams: np.ndarray  # (cells,)
     done: np.ndarray  # (cells,) replications finished, which are always the first ones
-    moments: np.ndarray  # (6, cells, metrics, estimators, columns) the fields of a `Tally`
     status: np.ndarray  # (cells, estimators) the largest seen
-    head: np.ndarray  # (HEAD, cells, metrics, estimators) the first losses; infinite if not seen
-    draws: np.ndarray | None  # (reps, cells, metrics, estimators) every loss, if kept
+    head: np.ndarray  # (cells, HEAD, rows, estimators) the first losses; infinite if not seen
+    draws: np.ndarray | None  # (cells, reps, rows, estimators) every loss, if kept
+    # Of independent draws:
+    moments: np.ndarray  # (cells, 6, rows, estimators, columns) the fields of a `Tally`
+    # Of Sobol streams, as in `ByStream`. Spans with a failure go in `pairs`, and no others do.
+    counts: np.ndarray  # (cells, streams)
+    sums: np.ndarray  # (cells, streams, rows, columns)
+    pairs: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def empty(cls, shape: tuple[int, int, int, int], kept: int) -> Results:
-        """For (cells, metrics, estimators, columns), with room for `kept` replications."""
-        if max(kept * np.prod(shape[:3], dtype=float), 6 * np.prod(shape, dtype=float)) > MAX_DRAWS:
+    def empty(
+        cls, has_streams: np.ndarray, rows: int, estimators: int, columns: int, kept: int = 0
+    ) -> Results:
+        """With room for `kept` replications."""
+        cells, streams = len(has_streams), STREAMS * has_streams.any()
+        shapes = {
+            "draws": (cells, kept, rows, estimators),
+            "moments": (cells, len(Tally._fields), rows, estimators, columns),
+            "counts": (cells, streams),
+            "sums": (cells, streams, rows, columns),
+        }
+        if max(math.prod(map(float, shape)) for shape in shapes.values()) > MAX_NUMBERS:
             raise ValueError(
-                f"The results would hold more than the limit of {MAX_DRAWS:,} numbers. Use fewer "
-                "cells, or fewer replications with keep_draws=True: without it, memory does not "
-                "depend on reps."
+                f"The results would hold more than the limit of {MAX_NUMBERS:,} numbers. Use fewer "
+                "cells or metrics, or fewer replications with keep_draws=True: without it, memory "
+                "does not depend on reps."
             )
+        zeros = {name: np.zeros(shape) for name, shape in shapes.items()}
         return cls(
-            np.zeros(shape[0], int),
-            np.zeros((len(Tally._fields), *shape)),
-            np.zeros((shape[0], shape[2]), int),
-            np.full((HEAD, *shape[:3]), np.inf),
-            np.empty((kept, *shape[:3])) if kept else None,
+            has_streams,
+            np.zeros(cells, int),
+            np.zeros((cells, estimators), int),
+            np.full((cells, HEAD, rows, estimators), np.inf),
+            zeros["draws"] if kept else None,
+            zeros["moments"],
+            zeros["counts"],
+            zeros["sums"],
         )
 
-    @property
     def tally(self) -> Tally:
-        return Tally(*self.moments)
+        moments, estimators = self.moments.swapaxes(0, 1).copy(), self.status.shape[1]
+        if self.has_streams.any():
+            counts, sums = self.counts.T[..., None, None, None], self.sums.swapaxes(0, 1)
+            parts = counts, sums[..., :estimators, None], sums[..., None, :]
+            for moment, found in zip(moments, Tally.between_streams(*parts), strict=True):
+                moment[self.has_streams] = found[self.has_streams]
+            for cell, pairs in self.pairs.items():
+                whole = (pair + part[:, cell] for pair, part in zip(pairs, parts, strict=True))
+                moments[:, cell] = Tally.between_streams(*whole)
+        return Tally(*moments)
 
     def add(self, span: Span) -> None:
-        cells = span.cells
-        columns = span.tallies[0].count.shape[-1]  # cells may differ in their candidates
-        where = np.s_[:, cells, ..., :columns]
-        self.moments[where] = reduce(Tally.merge, span.tallies, Tally(*self.moments[where]))
+        cells, losses = span.cells, span.losses.swapaxes(0, 1)
+        if isinstance(span.sums, ByStream):
+            self._add_streams(cells, span.sums)
+        else:  # cells may differ in their candidates
+            where = np.s_[cells, ..., : span.sums.count.shape[-1]]
+            merged = Tally(*self.moments[where].swapaxes(0, 1)).merge(span.sums)
+            self.moments[where] = np.stack(merged, axis=1)
         self.status[cells] = np.maximum(self.status[cells], span.status)
         self.done[cells] = span.stop
         if span.start < HEAD:
-            first = span.losses[: HEAD - span.start]
-            self.head[span.start : span.start + len(first), cells] = first
+            self.head[cells, span.start : span.stop] = losses[:, : HEAD - span.start]
         if self.draws is not None:
-            self.draws[span.start : span.stop, cells] = span.losses
+            self.draws[cells, span.start : span.stop] = losses
+
+    def _add_streams(self, cells: list[int], found: ByStream) -> None:
+        columns, estimators = found.sums.shape[-1], self.status.shape[1]
+        self.sums[cells, ..., columns:] = np.nan  # the candidates that only other cells have
+        for place, cell in enumerate(cells):
+            if place not in found.pairs:
+                self.counts[cell] += found.count
+                self.sums[cell, ..., :columns] += found.sums[:, place]
+                continue
+            if cell not in self.pairs:
+                streams, rows, width = self.sums[cell].shape
+                self.pairs[cell] = np.zeros((3, streams, rows, estimators, width))
+            self.pairs[cell][..., :columns] += found.pairs[place]
 
     def fill_draws(self, parts: Iterable[dict[str, np.ndarray]]) -> np.ndarray:
         """Take in stored draws. Returns (cells,) how many each cell then has without a gap."""
         assert self.draws is not None
-        reps, cells = self.draws.shape[:2]
-        have = np.zeros((reps + 1, cells), bool)
+        cells, reps = self.draws.shape[:2]
+        have = np.zeros((cells, reps + 1), bool)
         for part in parts:
             blocks = np.split(part["losses"], np.cumsum(part["stop"] - part["start"])[:-1])
             for cell, (start, block) in enumerate(zip(part["start"], blocks, strict=True)):
                 rows = np.arange(start, min(start + len(block), reps))
-                self.draws[rows, cell], have[rows, cell] = block[: len(rows)], True
-        return have.argmin(axis=0)
+                self.draws[cell, rows], have[cell, rows] = block[: len(rows)], True
+        return have.argmin(axis=1)
 
     def rewind(self, cell: int, reps: int) -> None:
         """Forget all but the first `reps` kept draws of `cell`."""
         assert self.draws is not None
         estimators, columns = self.moments.shape[-2:]
-        # The losses of single candidates are not kept, so their tally has to start again.
-        self.done[cell] = reps if columns == estimators else 0
-        sums = power_sums(self.draws[: self.done[cell], [cell]], estimators)
-        self.moments[:, [cell]] = Tally.from_sums(*sums)
+        self.done[cell] = self.moments[cell] = self.counts[cell] = self.sums[cell] = 0
+        self.pairs.pop(cell, None)
+        if reps and columns == estimators:  # the losses of single candidates are not kept
+            outcome = Outcome(
+                *jax.device_put((self.draws[cell, :reps, None], self.status[None, [cell]]))
+            )
+            wanted = Wanted(bool(self.has_streams[cell]), keep_draws=True)
+            self.add(PendingSpan([cell], 0, reps, outcome, wanted).finished())

@@ -2,16 +2,12 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
-
-from jaxavg.backend.devices import blocks_of_sum
 
 
 class Tally(NamedTuple):
-    """Each field is (cells, metrics, estimators, columns), for estimator a and column b.
+    """Each field is (cells, rows, estimators, columns), for estimator a and column b.
 
     The columns are the estimators, then any candidate models that they are compared with.
     """
@@ -25,7 +21,7 @@ class Tally(NamedTuple):
 
     @classmethod
     def from_sums(cls, centre: ArrayLike, sums: ArrayLike) -> Tally:
-        """From what `power_sums` returns."""
+        """From independent draws: entry (i, j) of `sums` adds up a^i b^j about their centres."""
         centre, sums = np.asarray(centre, float), np.asarray(sums, float)
         # A column paired with itself must differ from itself by exactly nothing.
         own = np.eye(sums.shape[-2], sums.shape[-1], dtype=bool)
@@ -41,8 +37,22 @@ class Tally(NamedTuple):
             sums[1, 1] - count * a * b,
         )
 
+    @classmethod
+    def between_streams(cls, count: np.ndarray, a: np.ndarray, b: np.ndarray) -> Tally:
+        """From the count and the sums in each stream, which is their first axis.
+
+        Its sums of products are those that independent draws with the same standard errors would
+        have. With one draw in each stream, they are the usual ones.
+        """
+        total, used = count.sum(axis=0), np.count_nonzero(count, axis=0)
+        mean_a, mean_b = (sums.sum(axis=0) / np.maximum(total, 1) for sums in (a, b))
+        a, b = a - count * mean_a, b - count * mean_b
+        scale = (1 - 1 / np.maximum(total, 1)) * used / np.where(used > 1, used - 1, np.nan)
+        products = (scale * np.einsum("s...,s...", *pair) for pair in ((a, a), (b, b), (a, b)))
+        return cls(*np.broadcast_arrays(total, mean_a, mean_b, *products))
+
     def merge(self, other: Tally) -> Tally:
-        """The tally of both sets of replications (Chan, Golub and LeVeque's update)."""
+        """The tally of two sets of independent draws (Chan, Golub and LeVeque's update)."""
         count = self.count + other.count
         share = other.count / np.maximum(count, 1)
         da, db, weight = other.mean_a - self.mean_a, other.mean_b - self.mean_b, self.count * share
@@ -72,18 +82,3 @@ class Tally(NamedTuple):
         divisor = np.where(self.mean_b != 0, self.mean_b, np.nan)
         ratio = self.mean_a / divisor
         return ratio, self.difference(ratio)[1] / np.abs(divisor)
-
-
-def power_sums(losses: Array | np.ndarray, estimators: int) -> tuple[Array, Array]:
-    """A centre for each column of losses (replications, cells, metrics, columns), and sums.
-
-    Entry (i, j) of the sums adds up a^i b^j about the centres, where neither a nor b is NaN.
-    """
-    losses = jnp.moveaxis(losses, 0, -1)
-    ok = jnp.isfinite(losses)
-    centre = jnp.sum(jnp.where(ok, losses, 0), -1) / jnp.maximum(jnp.sum(ok * 1.0, -1), 1)
-    d = jnp.where(ok, losses - centre[..., None], 0)
-    powers = jnp.stack([ok * 1.0, d, d * d], axis=2)
-    powers = powers.reshape(*powers.shape[:-1], blocks_of_sum(losses.shape[-1]), -1)
-    sums = jnp.einsum("ckiaqr,ckjbqr->qijckab", powers[:, :, :, :estimators], powers)
-    return centre, sums.sum(axis=0)

@@ -15,12 +15,12 @@ from jaxavg.dgps.sample import Sample
 from jaxavg.estimators.base import Estimator
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.spec import Spec
-from jaxavg.montecarlo.engine import Engine, Span
+from jaxavg.montecarlo.engine import Engine
 from jaxavg.montecarlo.grid import Labels
-from jaxavg.montecarlo.kernel import HEAD
 from jaxavg.montecarlo.metrics import Metric
 from jaxavg.montecarlo.replication import as_data
 from jaxavg.montecarlo.results import Results
+from jaxavg.montecarlo.spans import HEAD, Span
 
 type Hashes = dict[str, Any]
 
@@ -78,7 +78,7 @@ def changed_losses(engine: Engine, labels: Labels, results: Results) -> list[str
     changed = np.zeros(results.head.shape[2:], bool)
 
     def compare(span: Span) -> None:
-        stored = results.head[span.start : span.start + len(span.losses), span.cells]
+        stored = results.head[span.cells, span.start : span.start + len(span.losses)].swapaxes(0, 1)
         tolerances = _ROUNDING * eps() ** 0.5, _ROUNDING * eps()
         same = np.isclose(stored, span.losses, *tolerances, equal_nan=True) | np.isinf(stored)
         changed[...] |= ~same.all(axis=(0, 1))

@@ -13,6 +13,7 @@ import numpy as np
 from jaxavg.backend.linalg import eps
 from jaxavg.montecarlo.description import DEFAULTS, FUNCTION, differences
 from jaxavg.montecarlo.results import Results
+from jaxavg.montecarlo.tally import Tally
 
 _STATE = {"header", "done", "moments", "status", "head"}
 _DRAWS = {"start", "stop", "losses"}
@@ -22,8 +23,10 @@ def read_state(folder: Path) -> dict[str, np.ndarray] | None:
     """The newest state that is whole. A later version's header is returned too, to be refused."""
     for path in filter(Path.is_file, (folder / "state.npz", folder / "previous.npz")):
         arrays = _read(path, _STATE)
-        if arrays and (arrays.keys() == _STATE or _is_later(arrays)):
+        if arrays and _is_later(arrays):
             return arrays
+        if arrays and arrays.keys() == _STATE:
+            return arrays | {name: arrays[name].swapaxes(0, 1) for name in ("moments", "head")}
         if arrays != {}:
             warnings.warn(
                 f"{path} is damaged, or is not jaxavg's. It is left as it is, and any replications "
@@ -44,15 +47,15 @@ def read_draws(folder: Path, results: Results) -> Iterator[dict[str, np.ndarray]
         part = _read(path, _DRAWS)
         if part and part.keys() == _DRAWS:
             shape = (*part["start"].shape, *part["losses"].shape[1:])
-            if shape == results.draws.shape[1:]:
+            if shape == (len(results.draws), *results.draws.shape[2:]):
                 yield part
 
 
 def draws_give_means(results: Results, cell: int) -> bool:
     """These draws do not name their study, so they must reproduce its means."""
     assert results.draws is not None
-    losses = np.ma.masked_invalid(results.draws[: results.done[cell], cell])
-    stored = results.tally.mean_a[cell].diagonal(0, 1, 2)
+    losses = np.ma.masked_invalid(results.draws[cell, : results.done[cell]])
+    stored = Tally(*results.moments[cell]).mean_a.diagonal(0, 1, 2)
     gap, size = abs(losses.mean(axis=0) - stored), abs(losses).mean(axis=0)
     return bool(np.all((gap <= eps() ** 0.5 * size).filled(True)))
 

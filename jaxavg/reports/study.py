@@ -49,7 +49,7 @@ class Study:
             labels.estimators,
             labels.metrics,
         )
-        self._cells, self._tally, self._draws = labels.cells, results.tally, results.draws
+        self._cells, self._tally, self._draws = labels.cells, results.tally(), results.draws
         self._replay, self._exact_best = replay, exact_best
 
     @cached_property
@@ -190,7 +190,7 @@ class Study:
         rows = pd.MultiIndex.from_product([*levels, range(self.reps)], names=[*self.fields, "rep"])
         names = ["metric", "estimator"]
         columns = pd.MultiIndex.from_product([self.metrics, self.estimators], names=names)
-        losses = self._draws.swapaxes(0, 1).reshape(len(rows), -1)
+        losses = self._draws.reshape(len(rows), -1)
         return pd.DataFrame(losses, rows if self.fields else rows.levels[0], columns, copy=False)
 
     def __repr__(self) -> str:
