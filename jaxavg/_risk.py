@@ -48,7 +48,7 @@ def risk(
         estimator: one, or a dict of them, which share their draws and give a dict of risks.
         key: `jax.random.key(seed)` gives the draws of `simulate(seed=seed)`.
         reps: the number of replications.
-        metric: the name of a loss, or a function of (fit, sample).
+        metric: a name, one entry such as "coverage[1]", or a function of (fit, sample).
         keep: indices of columns that are in every model.
         groups: a label per column. Columns that share one enter and leave together.
         chunk: replications in memory at once. It changes results only by rounding.

@@ -15,8 +15,10 @@ from jaxavg.montecarlo.best_model import BEST_MODEL, best_model
 from jaxavg.montecarlo.checkpoint import checkpoint_in
 from jaxavg.montecarlo.engine import Engine
 from jaxavg.montecarlo.experiment import Experiment, check_reps, key_of_seed
-from jaxavg.montecarlo.grid import Labels, expand
+from jaxavg.montecarlo.findings import Findings
+from jaxavg.montecarlo.grid import Grid, expand
 from jaxavg.montecarlo.hidden_intercept import refuse_hidden_intercept
+from jaxavg.montecarlo.labels import Labels
 from jaxavg.montecarlo.metrics import labelled_metrics
 from jaxavg.montecarlo.padding import padded
 from jaxavg.montecarlo.progress import progress_of
@@ -33,7 +35,7 @@ def simulate(
     *,
     reps: int,
     seed: int = 0,
-    grid: Mapping[str, Any] | None = None,
+    grid: Grid | None = None,
     metrics: Any = ("prediction",),
     relative_to: Any = None,
     keep: Sequence[int] = (),
@@ -53,11 +55,14 @@ def simulate(
         estimators: a dict from labels to estimators.
         reps: the number of replications in each cell.
         seed: a replication depends on this and on its index alone.
-        grid: a dict from the DGP's fields to lists of values, or to dicts that label them. The
-            cells are their product.
-        metrics: names, functions of (fit, sample), or a dict from labels to either.
+        grid: a dict from fields to lists of values, or to dicts that label them, whose product is
+            the cells. Or a list of cells, each a dict. A field is the DGP's, or an estimator's
+            after its label, as in "MMA.penalty".
+        metrics: names such as "bias" or "bias[0]", functions of (fit, sample) that return a number,
+            a vector or a dict, or a dict from labels to either.
         relative_to: divide each risk by that of the estimator with this label, or of the
-            "best_model" among the candidates.
+            "best_model" among the candidates. "bias", "coverage", "rejection", "inclusion" and
+            "weights" are not divided.
         keep: indices of columns that are in every model.
         groups: a label per column. Columns that share one enter and leave together.
         chunk: replications in memory at once on a device. It changes results only by rounding.
@@ -83,22 +88,21 @@ def simulate(
     if is_traced((experiment, key)):
         raise ValueError("simulate cannot run under jit, vmap or grad: use `risk`.")
 
-    cell_labels, dgps = expand(dgp, grid)
-    labels = Labels(cell_labels, list(estimators), list(metrics))
-    _check_labels(labels, relative_to)
-    refuse_hidden_intercept(dgps, key)
-    cells = [replace(experiment, dgp=dgp) for dgp in dgps]
+    cell_labels, cells = expand(experiment, list(estimators), grid)
+    _check_labels(list(cell_labels[0]), list(estimators), relative_to)
+    refuse_hidden_intercept([cell.dgp for cell in cells], key)
 
     exact_best, columns = None, len(estimators)
     if relative_to == BEST_MODEL and relative_to not in estimators:
-        exact_best, candidates, count = best_model(cells, labels.estimators)
+        exact_best, candidates, count = best_model(cells, list(estimators))
         cells, columns = [replace(cell, candidates=candidates) for cell in cells], columns + count
 
     with checkpoint_in(checkpoint) as saved:
         if saved and saved.is_random:
             cells = [replace(cell, sampling="random") for cell in cells]
         engine = Engine(outcome, padded(cells, reps, key), key, reps, chunk, keep_draws)
-        shape = len(metrics), len(estimators), columns
+        labels = Labels.of(engine, cell_labels, list(estimators), list(metrics))
+        shape = len(labels.rows), len(estimators), columns
         results = Results.empty(engine.has_streams, *shape, kept=reps if keep_draws else 0)
         if saved:
             saved.resume(engine, cells, labels, seed, results)
@@ -114,13 +118,14 @@ def simulate(
             engine.run(results.done.copy(), reps, record)
 
     _warn_of_failures(labels, results)
-    return Study(labels, results, Replay(cells, key), seed, relative_to, exact_best)
+    findings = Findings.of(labels, experiment.metrics, results, seed, relative_to, exact_best)
+    return Study(findings, Replay(cells, key))
 
 
-def _check_labels(labels: Labels, relative_to: object) -> None:
-    if clash := set(labels.fields) & set(COLUMNS):
+def _check_labels(fields: list[str], estimators: list, relative_to: object) -> None:
+    if clash := set(fields) & set(COLUMNS):
         raise ValueError(f"The table needs the name {clash.pop()!r}: rename that field of the DGP.")
-    if relative_to not in (None, *(choices := [BEST_MODEL, *labels.estimators])):
+    if relative_to not in (None, *(choices := [BEST_MODEL, *estimators])):
         raise ValueError(f"relative_to must be one of {choices}, not {relative_to!r}.")
 
 

@@ -25,18 +25,24 @@ class BestModel(NamedTuple):
 
 def best_model(experiments: Sequence[Experiment], labels: Sequence[object]) -> BestModel:
     """For these cells, whose estimators have these labels."""
-    estimators, metrics = experiments[0].estimators, experiments[0].metrics
-    sets = {
-        label: freeze(estimator.models)
-        for label, estimator in zip(labels, estimators, strict=True)
+    metrics = experiments[0].metrics
+    sets = dict.fromkeys(
+        (label, freeze(estimator.models))
+        for cell in experiments
+        for label, estimator in zip(labels, cell.estimators, strict=True)
         if hasattr(estimator, "models")
-    }
+    )
     if not sets:
         raise ValueError(
             "relative_to='best_model' needs an estimator with candidates in a field `models`, such "
             "as MMA('nested'). Or name an estimator to divide by."
         )
-    for metric in metrics:
+    for metric in filter(lambda metric: metric.divided, metrics):
+        if metric.needs_intervals:
+            raise ValueError(
+                f"The candidates have no intervals, so relative_to='best_model' cannot divide "
+                f"{metric.name!r}. Name an estimator to divide by instead."
+            )
         if metric.built_in and not metric.smoothness:
             raise ValueError(
                 f"Some candidate scores 0 on {metric.name!r}, so relative_to='best_model' cannot "
@@ -45,7 +51,7 @@ def best_model(experiments: Sequence[Experiment], labels: Sequence[object]) -> B
     exact, count = np.full((len(experiments), len(metrics)), np.nan), 0
     for cells in by_shape([experiment.dgp for experiment in experiments]):
         spec = _spec(experiments[cells[0]])
-        models = _shared(sets, spec)
+        models = _shared(list(sets), spec)
         count = max(count, len(models))
         for cell in cells:
             if type(dgp := built(experiments[cell].dgp)) is HansenDGP and spec.intercept:
@@ -53,8 +59,8 @@ def best_model(experiments: Sequence[Experiment], labels: Sequence[object]) -> B
                     dgp.model_risks(models, metric.name).min() if metric.built_in else np.nan
                     for metric in metrics
                 ]
-    if np.isnan(exact).any():
-        return BestModel(exact, next(iter(sets.values())), count)
+    if np.isnan(exact[:, [metric.divided for metric in metrics]]).any():
+        return BestModel(exact, next(iter(sets))[1], count)
     return BestModel(exact, None, 0)
 
 
@@ -63,25 +69,29 @@ def _spec(experiment: Experiment) -> Spec:
     return experiment.spec(sample)
 
 
-def _shared(sets: dict[object, Models], spec: Spec) -> np.ndarray:
+def _shared(sets: list[tuple[object, Models]], spec: Spec) -> np.ndarray:
     """The one candidate matrix, in the user's column order, that all the estimators have."""
-    if "all" in sets.values() and len(spec.terms) > LISTED_TERMS:
+    if any(models == "all" for _, models in sets) and len(spec.terms) > LISTED_TERMS:
         raise ValueError(
             "relative_to='best_model' scores every candidate, so 'all' is limited to "
             f"{LISTED_TERMS} columns. Name an estimator to divide by instead."
         )
-    (first, models), *others = ((a, model_matrix(m, spec)) for a, m in sets.items())
+    (first, models), *others = ((a, model_matrix(m, spec)) for a, m in sets)
     for label, other in others:
         if set(map(bytes, models)) != set(map(bytes, other)):
             raise ValueError(
-                f"relative_to='best_model' needs one candidate set, but those of {first!r} and "
-                f"{label!r} differ. Name an estimator to divide by instead."
+                f"relative_to='best_model' needs one candidate set, but those of {first!r} "
+                + ("differ between cells" if label == first else f"and {label!r} differ")
+                + ". Name an estimator to divide by instead."
             )
     return spec.restore(models)
 
 
 def against_best(tally: Tally, exact: np.ndarray) -> Tally:
-    """Pair each estimator with the best candidate: exact where it can be, or else as simulated."""
+    """Pair each estimator with the best candidate: exact where it can be, or else as simulated.
+
+    `exact` is (cells, rows).
+    """
     estimators = tally.count.shape[2]
     own = tally.pick(np.arange(estimators))
     with_exact = own._replace(mean_b=exact[..., None] + 0 * own.count, bb=0 * own.bb, ab=0 * own.ab)

@@ -17,7 +17,7 @@ from jaxavg.montecarlo import archives, users_code, version_1
 from jaxavg.montecarlo.description import by_name, describe, differences
 from jaxavg.montecarlo.engine import Engine
 from jaxavg.montecarlo.experiment import Experiment
-from jaxavg.montecarlo.grid import Labels
+from jaxavg.montecarlo.labels import Labels
 from jaxavg.montecarlo.results import Results
 
 VERSION = 2

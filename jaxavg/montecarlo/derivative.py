@@ -112,7 +112,7 @@ def terms(experiment: Experiment, key: Array, index: Array) -> list[Terms]:
     if not by_score:
         return _plain_terms(experiment, sample, key)
 
-    has_control = has_density and is_pathwise(OLS()) and _suits_control(dgp, sample)
+    has_control = has_density and is_pathwise(OLS()) and _suits_control(experiment, sample)
     control = [OLS()] if has_control else []
     fixed = fixed_sample(dgp, sample, key) if has_density else lax.stop_gradient(sample)
     density = _log_prob(dgp, fixed) if has_density else refused(sample, _NO_DENSITY)
@@ -134,7 +134,12 @@ def _plain_terms(
 ) -> list[Terms]:
     if not experiment.estimators:
         return []
-    losses, status = replicate(experiment, sample, key, fit)
+    losses, status, _ = replicate(experiment, sample, key, fit)
+    if len(losses) > 1:
+        raise ValueError(
+            f"A risk is the mean of one number, but the metric gives {len(losses)}. Name one "
+            "entry, as in 'bias[0]', or return one from your function. `simulate` takes them all."
+        )
     return list(map(Terms, losses[0], status, strict=True))
 
 
@@ -171,5 +176,7 @@ def _draws_jump(dgp: DGP, key: Array) -> bool:
     return any(source >= 0 for source in flow(lambda dgp: draw_compactly(dgp, key), dgp).jumps)
 
 
-def _suits_control(dgp: DGP, sample: Sample) -> bool:
-    return family_of(dgp) == "gaussian" and sample.n > 2 * sample.X.shape[1] + _SPARE_ROWS
+def _suits_control(experiment: Experiment, sample: Sample) -> bool:
+    if family_of(experiment.dgp) != "gaussian" or experiment.metrics[0].needs_intervals:
+        return False
+    return sample.n > 2 * sample.X.shape[1] + _SPARE_ROWS

@@ -13,7 +13,8 @@ from jaxavg.backend.pytrees import is_ours
 from jaxavg.estimators.custom import Custom
 from jaxavg.montecarlo.engine import Engine
 from jaxavg.montecarlo.experiment import Experiment
-from jaxavg.montecarlo.grid import Labels
+from jaxavg.montecarlo.grid import address_of
+from jaxavg.montecarlo.labels import Labels
 
 type Description = dict[str, Any]
 
@@ -26,6 +27,7 @@ _LISTED = 32  # numbers in an array, or cells in a message. More are known by th
 def describe(engine: Engine, cells: list[Experiment], labels: Labels, seed: int) -> Description:
     """Everything that the results depend on, but for users' code."""
     first = cells[0]
+    addresses = {field: address_of(field, first, labels.estimators) for field in labels.fields}
     return {
         "settings": {
             "seed": int(seed),
@@ -39,7 +41,7 @@ def describe(engine: Engine, cells: list[Experiment], labels: Labels, seed: int)
         },
         "dgp": _piece(first.dgp, without=labels.fields),
         "cells": [
-            {field: _plain(getattr(cell.dgp, field)) for field in labels.fields} for cell in cells
+            {field: _plain(at.value_in(cell)) for field, at in addresses.items()} for cell in cells
         ],
         "estimators": [
             {"label": str(label), **_piece(estimator)}

@@ -1,27 +1,27 @@
-"""Losses: functions of a fit and the sample that it came from."""
+"""What a metric is: one number, a vector or a dict, each entry of which is a row of the table."""
 
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxavg.backend.arguments import require_choice
-from jaxavg.backend.linalg import divide, tiny
-from jaxavg.dgps.sample import Sample, linear_predictor
+from jaxavg.dgps.sample import Sample
 from jaxavg.estimators.base import Continuous
-from jaxavg.leastsq.families import FAMILIES
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.spec import as_list
+from jaxavg.montecarlo import losses
 
-type Loss = Callable[[Fit, Sample], ArrayLike]
+type Loss = Callable[[Fit, Sample], ArrayLike | Mapping[str, ArrayLike]]
+# What a metric returned, by a dict's keys or else under None: numbers and vectors.
+type Parts = dict[str | None, Array]
 
-# The trapezoid rule's nodes for two standard normals. It converges geometrically.
-_ALONG, _ACROSS = np.linspace(-6.5, 6.5, 105)[:, None], np.linspace(-6.5, 6.5, 33)
+_ENTRY = re.compile(r"(.*)\[([0-9]+)\]", re.DOTALL)
 
 
 @jax.tree_util.register_static
@@ -32,113 +32,94 @@ class Metric:
     function: Loss
     smoothness: int
     built_in: bool = True  # then it gives the same value on rotated rows
+    per: str | None = None  # "column" or "model", for a built-in vector
+    needs_intervals: bool = False
+    divided: bool = True  # by `relative_to`
+    entry: int | None = None  # the only one that is wanted
 
     def __call__(self, fit: Fit, sample: Sample) -> Array:
-        value = jnp.asarray(self.function(fit, sample), dtype=float)
-        if value.size != 1:
-            raise ValueError(f"Metric {self.name!r} must return one number, not {value.shape}.")
-        return value.reshape(())
+        """(entries,)"""
+        return flattened(self.parts(fit, sample))
+
+    def parts(self, fit: Fit, sample: Sample) -> Parts:
+        value: Any = self.function(fit, sample)
+        if self.entry is not None:
+            if self.entry >= len(value):
+                raise ValueError(
+                    f"There is no {self.name!r}: it has an entry for each {self.per}, so choose "
+                    f"one from 0 to {len(value) - 1}."
+                )
+            value = value[self.entry]
+        value = value._asdict() if hasattr(value, "_asdict") else value
+        if isinstance(value, Mapping) and value:
+            return {str(key): self._checked(part) for key, part in value.items()}
+        return {None: self._checked(value)}
 
     @property
     def name(self) -> str:
         function = (
             self.function.function if isinstance(self.function, Continuous) else self.function
         )
-        return getattr(function, "__name__", "metric").strip("<>")
+        name = getattr(function, "__name__", "metric").strip("<>")
+        return name if self.entry is None else f"{name}[{self.entry}]"
+
+    @property
+    def is_built_in_number(self) -> bool:
+        """Whether it is known, without tracing it, to give one number for any fit."""
+        return self.built_in and self.per is None
+
+    def _checked(self, value: Any) -> Array:
+        rule = f"Metric {self.name!r} must return one number, a vector, or a dict of those"
+        if value is None or isinstance(value, str | Mapping):
+            raise ValueError(f"{rule}, not {value!r}.")
+        array = jnp.asarray(value, dtype=float)
+        if array.size == 0 or (array.ndim > 1 and array.size > 1):
+            raise ValueError(f"{rule}, not shape {array.shape}. Flatten a matrix with ravel().")
+        return array.reshape(()) if array.ndim > 1 else array
 
 
-def _truth(sample: Sample, field: str) -> Any:
-    if getattr(sample, field) is None:
-        raise ValueError(
-            f"This metric needs `{field}`, which the DGP's Sample lacks. Return it from `draw`, or "
-            "choose another metric: 'prediction' needs X_new and mean_new, 'in_sample' needs mean, "
-            "and 'coef' needs coef."
-        )
-    return getattr(sample, field)
+def flattened(parts: Parts) -> Array:
+    return jnp.concatenate([part.ravel() for part in parts.values()])
 
 
-def _true_intercept(sample: Sample) -> Any:
-    return 0.0 if sample.intercept is None else sample.intercept
-
-
-def in_sample(fit: Fit, sample: Sample) -> Array:
-    fitted = FAMILIES[fit.family].mean(linear_predictor(sample, fit.coef, fit.intercept))
-    return jnp.sum((fitted - _truth(sample, "mean")) ** 2) / sample.n
-
-
-def coef(fit: Fit, sample: Sample) -> Array:
-    squares = jnp.sum((fit.coef - _truth(sample, "coef")) ** 2)
-    return squares + (fit.intercept - _true_intercept(sample)) ** 2
-
-
-def prediction(fit: Fit, sample: Sample) -> Array:
-    population = sample.population
-    if population is None or fit.family != "gaussian":
-        mean = FAMILIES[fit.family].mean
-        return _at_new_rows(fit, sample, lambda truth, index: (mean(index) - truth) ** 2)
-    error = fit.coef - sample.coef
-    error = error if population.root is None else population.root @ error
-    return jnp.sum(error**2) + (fit.intercept - _true_intercept(sample)) ** 2 + population.omitted
-
-
-def kl(fit: Fit, sample: Sample) -> Array:
-    if fit.family != "gaussian":
-        return _at_new_rows(fit, sample, FAMILIES[fit.family].divergence)
-    if sample.population is None or sample.population.noise is None:
-        raise ValueError(
-            "'kl' needs Gaussian errors of known, constant variance: use 'prediction'."
-        )
-    return prediction(fit, sample) / (2 * sample.population.noise)
-
-
-def _at_new_rows(fit: Fit, sample: Sample, loss: Callable[[Array, Array], Array]) -> Array:
-    """The mean over new rows of loss(true mean, fitted linear predictor)."""
-    if sample.population is None:
-        index = _truth(sample, "X_new") @ fit.coef + fit.intercept
-        return jnp.mean(loss(_truth(sample, "mean_new"), index))
-    # The true and fitted predictors are jointly normal.
-    root = np.eye(len(fit.coef)) if sample.population.root is None else sample.population.root
-    true, fitted = root @ sample.coef, root @ fit.coef
-    u, v = _ALONG, _ACROSS
-    # u runs along the fitted coefficients, or along the true ones if those are 0.
-    axis = jnp.where(jnp.any(fitted != 0), fitted, lax.stop_gradient(true))
-    axis = jnp.where(jnp.any(axis != 0), axis, np.eye(len(axis))[0])
-    axis /= jnp.sqrt(axis @ axis)
-    rest = jnp.sum((true - true @ axis * axis) ** 2)
-    across = divide(rest, jnp.sqrt(jnp.maximum(rest, tiny())), rest > tiny())
-    truth = FAMILIES[fit.family].mean(_true_intercept(sample) + true @ axis * u + across * v)
-    density = np.exp(-(u**2 + v**2) / 2)
-    return jnp.sum(density / density.sum() * loss(truth, fit.intercept + fitted @ axis * u))
-
-
-def correct_zeros(fit: Fit, sample: Sample) -> Array:
-    return jnp.sum((fit.coef == 0) & (_truth(sample, "coef") == 0))
-
-
-def incorrect_zeros(fit: Fit, sample: Sample) -> Array:
-    return jnp.sum((fit.coef == 0) & (_truth(sample, "coef") != 0))
-
-
-def true_model(fit: Fit, sample: Sample) -> Array:
-    return jnp.all((fit.coef == 0) == (_truth(sample, "coef") == 0))
-
-
-def size(fit: Fit, sample: Sample) -> Array:
-    return jnp.sum(fit.coef != 0)
+def split_entry(name: Any) -> tuple[Any, int | None]:
+    """("bias", 1) from "bias[1]". Any other name has no entry."""
+    found = _ENTRY.fullmatch(name) if isinstance(name, str) else None
+    return (found[1], int(found[2])) if found else (name, None)
 
 
 METRICS = {
-    **{f.__name__: Metric(f, 2) for f in (prediction, in_sample, coef, kl)},
-    **{f.__name__: Metric(f, 0) for f in (correct_zeros, incorrect_zeros, true_model, size)},
+    metric.name: metric
+    for metric in [
+        Metric(losses.prediction, 2),
+        Metric(losses.in_sample, 2),
+        Metric(losses.coef, 2),
+        Metric(losses.kl, 2),
+        Metric(losses.correct_zeros, 0),
+        Metric(losses.incorrect_zeros, 0),
+        Metric(losses.true_model, 0),
+        Metric(losses.size, 0),
+        Metric(losses.bias, 2, per="column", divided=False),
+        Metric(losses.squared_error, 2, per="column"),
+        # These two can jump where the coefficients do not, as the Lasso's do.
+        Metric(losses.inclusion, 0, per="column", divided=False),
+        Metric(losses.weights, 0, per="model", divided=False),
+        Metric(losses.coverage, 0, per="column", needs_intervals=True, divided=False),
+        Metric(losses.length, 1, per="column", needs_intervals=True),
+        Metric(losses.rejection, 0, per="column", needs_intervals=True, divided=False),
+    ]
 }
 
 
 def as_metric(metric: str | Loss) -> Metric:
-    """A metric from its name, or from a user's function of (fit, sample)."""
+    """From a name such as "coverage" or "coverage[1]", or a user's function of (fit, sample)."""
     if callable(metric):
         return Metric(metric, int(isinstance(metric, Continuous)), built_in=False)
-    require_choice("metric", metric, METRICS)
-    return METRICS[metric]
+    name, entry = split_entry(metric)
+    require_choice("metric", name, METRICS)
+    if entry is not None and METRICS[name].per is None:
+        raise ValueError(f"There is no {metric!r}: {name!r} is one number, so write that.")
+    return replace(METRICS[name], entry=entry)
 
 
 def labelled_metrics(metrics: Any) -> dict[str, Metric]:

@@ -59,7 +59,7 @@ def _ignores_added_columns(cell: Experiment) -> bool:
     return (
         type(cell.dgp) is HansenDGP
         and not (cell.keep or cell.groups)
-        and all(metric.smoothness == 2 for metric in cell.metrics)  # the others count zeros
+        and all(m.smoothness == 2 and not m.per for m in cell.metrics)  # others count the columns
         and all(
             type(each) is OLS
             or (

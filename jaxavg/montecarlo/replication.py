@@ -1,7 +1,7 @@
 """One replication: draw a sample, fit each estimator to it, and score each fit."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 from jax.tree import static
 
-from jaxavg.backend.linalg import poison
 from jaxavg.backend.programs import Program, trace
 from jaxavg.candidates.models import Models
 from jaxavg.dgps import keys
@@ -22,13 +21,15 @@ from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.spec import Spec
 from jaxavg.leastsq.status import Status, failure
 from jaxavg.montecarlo.experiment import Experiment
+from jaxavg.montecarlo.scoring import Entries, score
 
 type Fitter = Callable[[Data, Estimator], Fit]
 
 
 class Outcome(NamedTuple):
-    losses: Array  # (metrics, estimators + candidates), and NaN where the fit failed
+    losses: Array  # (rows, estimators + candidates), and NaN where the fit failed
     status: Array  # (estimators,)
+    entries: tuple[Entries, ...] = ()  # of each metric, which make up the rows
 
 
 def replicate(experiment: Experiment, drawn: Sample, key: Array, fit: Fitter = Data.fit) -> Outcome:
@@ -37,18 +38,29 @@ def replicate(experiment: Experiment, drawn: Sample, key: Array, fit: Fitter = D
     The real rows are always traced. They cost nothing unless an estimator or a metric reads them.
     """
     data, rotated = as_data(experiment.spec(drawn), drawn, key)
-
-    def score(fit: Fit) -> Array:
-        losses = [m(fit, rotated if m.built_in else data.sample) for m in experiment.metrics]
-        return jnp.stack(losses) * poison(fit.ok)
-
     fits = [fit(data, each) for each in experiment.estimators]
-    losses = jnp.stack([score(fit) for fit in fits], axis=1)
+    losses, entries = score(experiment.metrics, fits, data.sample, rotated)
     if experiment.candidates is not None:
-        places = np.arange(len(data.candidates(experiment.candidates).models))
-        alone = jax.vmap(lambda i: score(data.fit(_Candidate(i, experiment.candidates))), 0, 1)
-        losses = jnp.concatenate([losses, alone(places)], axis=1)
-    return Outcome(losses, jnp.stack([fit.status for fit in fits]))
+        losses = jnp.hstack([losses, _each_candidate(experiment, entries, data, rotated)])
+    return Outcome(losses, jnp.stack([fit.status for fit in fits]), entries)
+
+
+def _each_candidate(
+    experiment: Experiment, entries: tuple[Entries, ...], data: Data, rotated: Sample
+) -> Array:
+    """(rows, candidates) their losses, and 0 for a metric that `relative_to` does not divide."""
+
+    def alone(place: Any) -> Array:
+        fit = data.fit(_Candidate(place, experiment.candidates))
+        losses = [
+            score([metric], [fit], data.sample, rotated)[0][:, 0]
+            if metric.divided
+            else jnp.zeros(len(own))
+            for metric, own in zip(experiment.metrics, entries, strict=True)
+        ]
+        return jnp.concatenate(losses)
+
+    return jax.vmap(alone, 0, 1)(np.arange(len(data.candidates(experiment.candidates).models)))
 
 
 @estimator

@@ -16,7 +16,7 @@ from jaxavg.estimators.base import Estimator
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.spec import Spec
 from jaxavg.montecarlo.engine import Engine
-from jaxavg.montecarlo.grid import Labels
+from jaxavg.montecarlo.labels import Labels
 from jaxavg.montecarlo.metrics import Metric
 from jaxavg.montecarlo.replication import as_data
 from jaxavg.montecarlo.results import Results
@@ -85,7 +85,7 @@ def changed_losses(engine: Engine, labels: Labels, results: Results) -> list[str
 
     engine.run(np.zeros_like(results.done), min(HEAD, engine.reps), compare)
     return [
-        f"{labels.metrics[k]!r} of estimator {labels.estimators[e]!r} now gives other values, as "
+        f"{labels.rows[k]!r} of estimator {labels.estimators[e]!r} now gives other values, as "
         "after an edit to a function or a correction in jaxavg"
         for k, e in np.argwhere(changed)
     ]

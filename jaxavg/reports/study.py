@@ -9,10 +9,9 @@ lazy from matplotlib.figure import Figure
 
 from jaxavg.backend.arguments import require_choice, require_count
 from jaxavg.dgps.sample import Sample
-from jaxavg.montecarlo.best_model import against_best
-from jaxavg.montecarlo.grid import Labels
+from jaxavg.montecarlo.findings import Figures, Findings
+from jaxavg.montecarlo.metrics import split_entry
 from jaxavg.montecarlo.replay import Replay
-from jaxavg.montecarlo.results import Results
 from jaxavg.reports.study_text import with_errors
 from jaxavg.reports.tables import Report, TextTable
 lazy from jaxavg.reports.study_plot import plot_curves, plot_dots
@@ -34,23 +33,11 @@ class Study:
     (['sigma'], ['OLS'], ['in_sample'])
     """
 
-    def __init__(
-        self,
-        labels: Labels,
-        results: Results,
-        replay: Replay,
-        seed: int,
-        relative_to: Any,
-        exact_best: np.ndarray | None,
-    ) -> None:
-        self.seed, self.relative_to, self.reps = seed, relative_to, int(results.done[0])
-        self.fields, self.estimators, self.metrics = (
-            labels.fields,
-            labels.estimators,
-            labels.metrics,
-        )
-        self._cells, self._tally, self._draws = labels.cells, results.tally(), results.draws
-        self._replay, self._exact_best = replay, exact_best
+    def __init__(self, findings: Findings, replay: Replay) -> None:
+        labels = findings.labels
+        self.fields, self.estimators, self.metrics = labels.fields, labels.estimators, labels.rows
+        self.reps, self.seed, self.relative_to = findings.reps, findings.seed, findings.relative_to
+        self._findings, self._cells, self._replay = findings, labels.cells, replay
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -64,22 +51,16 @@ class Study:
         >>> list(study.table), len(study.table)
         (['sigma', 'estimator', 'metric', 'value', 'se', 'reps', 'failed'], 2)
         """
-        if self.relative_to is None:
-            pairs = self._tally.pick(np.arange(len(self.estimators)))
-            return self._frame(pairs.count, *pairs.difference(0), self.estimators)
-        if self._exact_best is None:
-            pairs = self._tally.pick(self._find("relative_to", self.relative_to))
-        else:
-            pairs = against_best(self._tally, self._exact_best)
-        return self._frame(pairs.count, *pairs.ratio(), self.estimators)
+        return self._frame(self._findings.risks(), self.estimators, self.metrics)
 
-    def compare(self, a: Any, b: Any) -> pd.DataFrame:
+    def compare(self, a: Any, b: Any, metric: str | None = None) -> pd.DataFrame:
         """The mean of a's loss less b's, and its paired standard error, laid out as `table`.
 
         It is in the metric's own units, whatever `relative_to` is.
 
         Args:
             a, b: the labels of two estimators.
+            metric: by default all.
 
         >>> import jaxavg as ja
         >>> estimators = {"OLS": ja.OLS(), "one": ja.Select([[1, 0]])}
@@ -87,9 +68,10 @@ class Study:
         >>> bool(study.compare("OLS", "one")["value"][0] > 0)
         True
         """
-        pairs, row = self._tally.pick(self._find("b", b)), [self._find("a", a)]
-        count, value, se = (x[..., row] for x in (pairs.count, *pairs.difference(1)))
-        return self._frame(count, value, se, [f"{a} - {b}"])
+        figures = self._findings.differences(self._find("a", a), self._find("b", b))
+        table = self._frame(figures, [f"{a} - {b}"], self.metrics)
+        wanted = self.metrics if metric is None else self._entries(metric)
+        return table[table["metric"].isin(wanted)].reset_index(drop=True)
 
     def pivot(self, metric: str | None = None, values: str = "value") -> pd.DataFrame:
         """A row per cell and a column per estimator.
@@ -184,13 +166,16 @@ class Study:
         >>> ja.simulate(dgp, {"OLS": ja.OLS()}, reps=10, keep_draws=True).draws.shape
         (10, 1)
         """
-        if self._draws is None:
+        if self._findings.draws is None:
             return None
-        levels = [self._grid[field].unique() for field in self.fields]
-        rows = pd.MultiIndex.from_product([*levels, range(self.reps)], names=[*self.fields, "rep"])
+        cells, reps = np.indices((len(self._cells), self.reps), np.int32).reshape(2, -1)
+        found = [self._grid[field].factorize() for field in self.fields]
+        levels = [*(labels for _, labels in found), range(self.reps)]
+        codes = [*(places[cells] for places, _ in found), reps]
+        rows = pd.MultiIndex(levels, codes, names=[*self.fields, "rep"])
         names = ["metric", "estimator"]
         columns = pd.MultiIndex.from_product([self.metrics, self.estimators], names=names)
-        losses = self._draws.reshape(len(rows), -1)
+        losses = self._findings.draws.reshape(len(rows), -1)
         return pd.DataFrame(losses, rows if self.fields else rows.levels[0], columns, copy=False)
 
     def __repr__(self) -> str:
@@ -205,12 +190,10 @@ class Study:
         typed = {f: pd.Series(v, dtype=object if None in v else None) for f, v in columns.items()}
         return pd.DataFrame(typed, range(len(self._cells)))
 
-    def _frame(
-        self, count: np.ndarray, value: np.ndarray, se: np.ndarray, estimators: list
-    ) -> pd.DataFrame:
-        """The tidy form of (cells, metrics, estimators) arrays."""
-        count, value, se = (array.swapaxes(1, 2).ravel() for array in (count, value, se))
-        pairs = [(label, metric) for label in estimators for metric in self.metrics]
+    def _frame(self, figures: Figures, estimators: list, rows: list) -> pd.DataFrame:
+        """The tidy form."""
+        value, se, count = (array.swapaxes(1, 2).ravel() for array in figures)
+        pairs = [(label, metric) for label in estimators for metric in rows]
         labels, metrics = zip(*pairs * len(self._cells), strict=True)
         frame = self._grid.loc[self._grid.index.repeat(len(pairs))].reset_index(drop=True)
         columns = list(labels), list(metrics), value, se, self.reps, self.reps - count.astype(int)
@@ -223,7 +206,8 @@ class Study:
         return with_errors(*(self.pivot(metric, column) for column in ("value", "se", "failed")))
 
     def _title(self, metric: str) -> str:
-        return metric if self.relative_to is None else f"{metric}, relative to {self.relative_to}"
+        is_divided = metric in self.metrics and self._findings.divided[self.metrics.index(metric)]
+        return f"{metric}, relative to {self.relative_to}" if is_divided else metric
 
     def _report(self) -> Report:
         """The tables to show: one for each metric, or one for all without a grid."""
@@ -239,6 +223,11 @@ class Study:
         if metric is not None and metric not in self.metrics:
             raise ValueError(f"metric must be one of {self.metrics}, not {metric!r}.")
         return self.metrics[0] if metric is None else metric
+
+    def _entries(self, metric: str) -> list:
+        return [row for row in self.metrics if split_entry(row)[0] == metric] or [
+            self._metric(metric)
+        ]
 
     def _find(self, name: str, label: Any) -> int:
         if label not in self.estimators:
