@@ -23,7 +23,9 @@ MODULES = [m.name for m in pkgutil.walk_packages(ja.__path__, "jaxavg.") if "__"
 DOCSTRINGS = {
     test.name: test
     for module in MODULES
-    for test in doctest.DocTestFinder().find(importlib.import_module(module))
+    for test in doctest.DocTestFinder().find(
+        importlib.import_module(module), globs={"__name__": "__main__"}
+    )
     if test.examples
 }
 

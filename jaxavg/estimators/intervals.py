@@ -48,8 +48,8 @@ class Intervals:
 
     >>> import jaxavg as ja
     >>> fit = ja.fit(ja.Intervals(ja.OLS(), kind="naive"), [0, 1, 2, 3, 4], [1, 4, 4, 8, 8])
-    >>> fit.lower.round(2).tolist(), fit.upper.round(2).tolist()
-    ([0.7], [2.9])
+    >>> print(f"{fit.lower[0]:.2f} to {fit.upper[0]:.2f}")
+    0.70 to 2.90
     """
 
     estimator: Any

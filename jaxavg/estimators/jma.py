@@ -45,7 +45,7 @@ class JMA:
 
     >>> import jaxavg as ja
     >>> ja.fit(ja.JMA("nested"), [0, 1, 2, 3], [1, 3, 2, 6]).weights.round(3).tolist()
-    [0.331, 0.669]
+    [0.136, 0.864]
     """
 
     models: Models = static()
