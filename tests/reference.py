@@ -135,3 +135,10 @@ def posterior(X, y, models, g, prior=0.5, terms=None, keep=(), weight=None, inte
     found = SimpleNamespace(weights=w, inclusion=w @ models, mean=w @ means, sd=sd)
     found.largest_covariance = (np.abs(X.mean(axis=0)) @ sd[1:]) ** 2
     return found
+
+
+def stream_error(losses):
+    """The standard error of a mean, with replication i in stream i % 64. NaN is a failure."""
+    losses = np.asarray(losses)
+    sums = np.array([np.nansum(losses[s::64] - np.nanmean(losses)) for s in range(64)])
+    return np.sqrt(64 / 63 * sums @ sums) / np.isfinite(losses).sum()

@@ -1,5 +1,6 @@
-"""Checkpoints: resuming, damage, other studies, other files and version 1."""
+"""Checkpoints: resuming, damage, extending, other studies, other files and stored samples."""
 
+import itertools
 import json
 import os
 import shutil
@@ -12,20 +13,25 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from worker import Laplace, run, run_own
+from reference import stream_error
+from worker import Laplace, run, run_fragile, run_own
 
 import jaxavg as ja
-from jaxavg.montecarlo import archives, users_code
+from jaxavg.montecarlo import archives, checkpoint, users_code
 from jaxavg.montecarlo.results import Results
 
 DATA = Path(__file__).parent / "data"
 kept = partial(run, keep_draws=True)
+run_random = partial(run, sampling="random")
 
 
 def assert_uninterrupted(study, runner=run):
     expected = runner(study.reps, keep_draws=True)
     assert_frame_equal(study.table, expected.table, rtol=1e-11)
+    pair = study.estimators[0], study.estimators[-1]
+    assert_frame_equal(study.compare(*pair), expected.compare(*pair), rtol=1e-11)
     assert_frame_equal(study.draws, expected.draws, rtol=1e-11)
 
 
@@ -48,11 +54,91 @@ def starts(monkeypatch):
 
 
 def test_a_run_extends_without_repeating_work(tmp_path, starts):
-    kept(30, checkpoint=tmp_path)
+    kept(1000, checkpoint=tmp_path)
     starts.clear()
-    study = kept(50, checkpoint=tmp_path)
-    assert starts == [30, 37, 44]
+    study = kept(1500, checkpoint=tmp_path)
+    assert starts == list(range(1000, 1500, 7))
     assert_uninterrupted(study)
+
+
+def kill_after(spans, monkeypatch, study):
+    """Every span is saved, and nothing is as the run ends."""
+    add, count = Results.add, itertools.count()
+
+    def add_or_die(self, span):
+        if next(count) == spans:
+            raise KeyboardInterrupt
+        add(self, span)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoint.Checkpoint, "save_if_due", checkpoint.Checkpoint.save_what_is_new)
+        patch.setattr(Results, "add", add_or_die)
+        study()
+
+
+def test_new_cells_cost_only_themselves_in_any_order(tmp_path, starts, monkeypatch):
+    more = partial(run, grid={"r2": {"a": 0.9, "b": 0.7, "c": 0.1, "d": 0.2}})
+    extend = partial(more, 21, checkpoint=tmp_path, keep_draws=True)
+    kept(21, checkpoint=tmp_path)
+    starts.clear()
+    kill_after(2, monkeypatch, extend)
+    with warnings.catch_warnings(action="error"):
+        study = extend()
+    assert starts == [0, 7, 14]
+    assert_uninterrupted(study, more)
+    with pytest.raises(ValueError, match=r"it has a cell too in which r2 of the DGP is 0\.9"):
+        kept(21, checkpoint=tmp_path)
+
+
+def test_a_cell_is_known_by_its_values_whatever_the_grids_fields(tmp_path, starts):
+    kept(7, checkpoint=tmp_path)
+    starts.clear()
+    study = kept(7, checkpoint=tmp_path, grid={"tail": [True], "alpha": [1], "r2": [0.7, 0.2]})
+    assert not starts
+    assert_allclose(study.pivot(), kept(7).pivot()[::-1])
+
+
+def test_more_estimators_and_metrics_lose_nothing_until_they_catch_up(
+    tmp_path, starts, monkeypatch
+):
+    def extend(reps, **options):
+        return run_fragile(reps, checkpoint=tmp_path, keep_draws=True, **options)
+
+    def as_before():
+        return kept(21, estimators={"AIC": ja.Select("nested")}, checkpoint=tmp_path)
+
+    before = as_before()
+    kill_after(2, monkeypatch, partial(extend, 35))
+    starts.clear()
+    assert_frame_equal(as_before().draws, before.draws)
+    with pytest.raises(ValueError, match=r"'fragile' too.* or delete extension\.jaxavg\.npz"):
+        extend(35, estimators={"AIC": ja.Select("nested")})
+    with warnings.catch_warnings(action="error"):
+        study = extend(35)
+    assert starts == [14, 21, 28]
+    assert_uninterrupted(study, run_fragile)
+    with pytest.raises(ValueError, match=r"metric 'coef' was 'coef' and is 'not set'"):
+        as_before()
+    assert not (tmp_path / "extension.jaxavg.npz").exists()
+    assert len({path.name.split("-")[1] for path in tmp_path.glob("draws-*")}) == 1
+
+
+def test_failures_and_candidates_follow_a_new_order(tmp_path, starts):
+    run_fragile(21, checkpoint=tmp_path, keep_draws=True)
+    starts.clear()
+    order = {"grid": {"r2": [0.7, 0.2]}, "metrics": ["coef", "prediction"], "reverse": True}
+    study = run_fragile(28, checkpoint=tmp_path, keep_draws=True, **order)
+    assert starts == [21]
+    assert study.table["failed"].any()
+    assert_uninterrupted(study, partial(run_fragile, **order))
+
+
+def test_errors_come_from_the_streams_of_the_replications_that_succeeded():
+    study = run_fragile(500, keep_draws=True)
+    difference = study.draws.loc[0.7, "coef"] @ [1, -1]
+    paired = study.compare("fragile", "AIC").iloc[-1]
+    assert paired["failed"] == difference.isna().sum() > 0
+    assert_allclose([paired["value"], paired["se"]], [difference.mean(), stream_error(difference)])
 
 
 @pytest.mark.parametrize(
@@ -171,8 +257,11 @@ def test_a_full_disk_loses_nothing(tmp_path, starts, spare):
     [
         ("seed was 0 and is 1", {"seed": 1}),
         ("alpha of the DGP was 1.0 and is 2.0", {"dgp": ja.HansenDGP(30, 2.0, 0.5, 4)}),
-        (r"grid\['r2'\] was \[0.2, 0.7\]", {"grid": {"r2": [0.2, 0.8]}}),
-        ("metrics was", {"metrics": ["coef"]}),
+        ("a cell too in which r2 of the DGP is 0.7", {"grid": {"r2": [0.2, 0.8]}}),
+        ("metric 'prediction' was", {"metrics": ["coef"]}),
+        ("metric 'prediction' was 'prediction' and is 'coef'", {"metrics": {"prediction": "coef"}}),
+        ("it has estimator 'MMA' too", {"estimators": {"AIC": ja.Select("nested")}}),
+        ("sampling was 'auto' and is 'random'", {"sampling": "random"}),
         (
             "penalty of estimator 'MMA'",
             {"estimators": {"MMA": ja.MMA("nested", penalty=3), "AIC": ja.Select("nested")}},
@@ -201,7 +290,7 @@ def test_an_edit_is_refused_by_the_name_of_its_piece(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"study: the code of metric 'largest', [^;]* edited\."):
         own(10, cap=1e5)
     with pytest.raises(ValueError, match=r"study: the code of estimator 'own', [^;]* edited\."):
-        own(20, share=0.04 + 1e-12)
+        own(20, share=0.04 + 1e-12, grid={"scale": [3, 2, 1]})
     draw = Laplace.draw
     with monkeypatch.context() as patch:
         patch.setattr(Laplace, "draw", lambda self, key: draw(self, jax.random.fold_in(key, 1)))
@@ -222,9 +311,17 @@ def test_under_other_versions_the_first_replications_decide(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("name", "runner"), [("checkpoint-v1", run), ("checkpoint-v1-own", run_own)]
+    ("name", "runner", "sampling"),
+    [
+        ("checkpoint-v1", run, "random"),
+        ("checkpoint-v1-own", run_own, "random"),
+        ("checkpoint-v2", run_fragile, "auto"),
+        ("checkpoint-v2-own", run_own, "auto"),
+    ],
 )
-def test_version_1_opens_and_extends(tmp_path, starts, name, runner):
+def test_a_stored_sample_opens_and_extends_on_its_own_draws(
+    tmp_path, starts, name, runner, sampling
+):
     shutil.copytree(DATA / name, tmp_path, dirs_exist_ok=True)
     resume = partial(runner, checkpoint=tmp_path, keep_draws=True)
     with pytest.raises(ValueError, match="seed was 0 and is 1"):
@@ -232,9 +329,16 @@ def test_version_1_opens_and_extends(tmp_path, starts, name, runner):
     with warnings.catch_warnings(action="error"):
         studies = [resume(reps) for reps in (30, 37, 44)]
     assert starts == [30, 37]
-    assert contents(DATA / name).items() <= contents(tmp_path).items()
+    if "v1" in name:
+        assert contents(DATA / name).items() <= contents(tmp_path).items()
     for study in studies:
-        assert_uninterrupted(study, runner)
+        assert_uninterrupted(study, partial(runner, sampling=sampling))
+
+
+def test_version_1_extends_in_reps_only(tmp_path):
+    shutil.copytree(DATA / "checkpoint-v1", tmp_path, dirs_exist_ok=True)
+    with pytest.raises(ValueError, match=r"grid\['r2'\] was .* version 1, which extends in reps"):
+        kept(30, grid={"r2": [0.2, 0.7, 0.9]}, checkpoint=tmp_path)
 
 
 def test_version_1_notices_an_edit(tmp_path):
@@ -253,7 +357,7 @@ def test_damage_to_version_1_changes_no_result(tmp_path, name):
     for bit in [*(8 * i + 5 for i in lengths), *anywhere, *directory]:
         folder = shutil.copytree(DATA / "checkpoint-v1", tmp_path / str(bit))
         (folder / name).write_bytes(flipped(content, bit))
-        assert_uninterrupted(kept(30, checkpoint=folder))
+        assert_uninterrupted(kept(30, checkpoint=folder), run_random)
 
 
 def test_version_1_draws_must_give_the_stored_means(tmp_path):
@@ -262,7 +366,7 @@ def test_version_1_draws_must_give_the_stored_means(tmp_path):
         other = dict(part, losses=part["losses"] * 1.01)
     np.savez(path, **other)
     with pytest.warns(UserWarning, match="damaged or missing"):
-        assert_uninterrupted(kept(30, checkpoint=tmp_path))
+        assert_uninterrupted(kept(30, checkpoint=tmp_path), run_random)
 
 
 def test_a_later_format_is_refused(tmp_path):

@@ -128,11 +128,11 @@ def test_the_table_summarises_the_draws_and_replay_gives_their_data(study):
     assert list(study.table) == ["r2", "estimator", "metric", "value", "se", "reps", "failed"]
     by_cell = study.draws["in_sample"].groupby("r2")
     assert_allclose(study.pivot("in_sample"), by_cell.mean())
-    assert_allclose(study.pivot("in_sample", "se"), by_cell.sem())
+    assert_allclose(study.pivot("in_sample", "se"), by_cell.agg(ref.stream_error))
     draws = study.draws.loc[0.7, "prediction"]
     paired = study.compare("MMA", "AIC").query("r2 == 0.7 and metric == 'prediction'")
     difference = draws["MMA"] - draws["AIC"]
-    assert_allclose(paired[["value", "se"]], [[difference.mean(), difference.sem()]])
+    assert_allclose(paired[["value", "se"]], [[difference.mean(), ref.stream_error(difference)]])
 
     sample = study.replay(207, r2=0.7)
     fit = ja.fit(PAIR["MMA"], sample.X, sample.y)
@@ -161,9 +161,8 @@ def test_relative_risk_is_a_ratio_of_means_with_a_paired_error(study):
     a, b = study.draws.loc[0.2, "prediction"].T.to_numpy()
     ratio = a.mean() / b.mean()
     assert_allclose(relative.pivot().loc[0.2], [ratio, 1])
-    assert_allclose(
-        relative.pivot(values="se").loc[0.2], [stats.sem(a - ratio * b) / b.mean(), 0], atol=1e-9
-    )
+    error = ref.stream_error(a - ratio * b) / b.mean()
+    assert_allclose(relative.pivot(values="se").loc[0.2], [error, 0], atol=1e-9)
 
 
 def test_the_best_model_is_simulated_where_there_is_no_formula():
@@ -278,6 +277,7 @@ BAD = {
     "rho must be": lambda: ja.LinearDGP(n=50, beta=[1], rho=1),
     "cov must be positive definite": lambda: ja.LinearDGP(n=50, beta=[1, 1], cov=np.ones((2, 2))),
     "train is 3": lambda: ja.SplitDGP([1, 2, 3], [1, 2, 3], 3),
+    "sampling must be one of": lambda: simulate(HANSEN, PAIR, reps=5, sampling="sobol"),
     "reps must be": lambda: simulate(HANSEN, PAIR, reps=0),
     "metric must be one of .* not 'mse'": lambda: simulate(HANSEN, PAIR, reps=5, metrics=["mse"]),
     "grid names 'R2'": lambda: simulate(HANSEN, PAIR, reps=5, grid={"R2": [0.5]}),

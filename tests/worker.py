@@ -1,9 +1,10 @@
-"""Two small studies, which the stored checkpoints hold and other processes run.
+"""Small studies, which the stored checkpoints hold and other processes run.
 
 Usage: python worker.py OUT REPS [--own] [--checkpoint DIR] [--port P --process I]
 """
 
 import argparse
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +42,23 @@ def run_own(reps, share=0.04, cap=1e6, **options):
     estimators = {"own": lambda X, y: share * X.T @ y, 2: ja.Select([[1, 0], [1, 1]])}
     defaults = {"dgp": Laplace(1.0), "estimators": estimators, "metrics": ["coef", largest]}
     return run(reps, **defaults | {"grid": {"scale": [1, 2]}} | options)
+
+
+def run_fragile(reps, reverse=False, **options):
+    """In Sobol streams, with simulated candidates and an estimator that fails now and then."""
+
+    def fragile(X, y):
+        return jnp.where(y[0] > 2, jnp.nan, X.T @ y / 40)
+
+    estimators = [("fragile", fragile), ("AIC", ja.Select("nested"))]
+    defaults = {
+        "estimators": dict(estimators[:: -1 if reverse else 1]),
+        "metrics": ["prediction", "coef"],
+        "relative_to": "best_model",
+    }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "'fragile' failed")
+        return run(reps, **defaults | options)
 
 
 if __name__ == "__main__":

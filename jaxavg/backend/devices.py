@@ -14,8 +14,8 @@ from jaxavg.backend.options import full_precision, jit_for_chunks, on_cpu
 
 # Sizes in bytes are those of a program's largest array. It holds several such arrays at once.
 _CACHED_BYTES = 2**23  # on a CPU, a chunk's working set then stays in cache
-_CPU_BYTES = 2**28  # for one program, whose cells share work although they overflow the cache
-_THREADS_BYTES = 2**29  # for all such programs that run at once, which then take about 2 GB
+_CPU_BYTES = 2**27  # for one program, whose cells share work although they overflow the cache
+_THREADS_BYTES = 2**28  # for all such programs that run at once, which then take about 1.5 GB
 _CPU_CHUNK = 2048  # replications: more gain nothing
 _CPU_CHUNKS_PER_CALL = 8  # each call gets fresh pages, which can cost as much as one chunk's work
 _GPU_SHARE = 24  # of its memory, which leaves room for a gradient

@@ -62,6 +62,11 @@ def kind_of_key(key: jax.Array) -> str:
     return f"{kind}, not partitionable" if is_legacy else kind
 
 
+def draws_start_alike(key: jax.Array) -> bool:
+    """Whether a longer array drawn from it begins with the numbers of a shorter one."""
+    return kind_of_key(key) == "threefry2x32"
+
+
 def depends_on_batch(key: jax.Array) -> bool:
     """Whether vmap changes its draws: XLA's own generator draws a whole batch from one key."""
     return "rbg" in kind_of_key(key)

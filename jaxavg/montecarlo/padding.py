@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxavg.backend.devices import work_of_a_compile
 from jaxavg.backend.jaxprs import has_axis_of_length
+from jaxavg.backend.options import draws_start_alike
 from jaxavg.backend.programs import holds_users_code
 from jaxavg.dgps.hansen import HansenDGP
 from jaxavg.dgps.sample import Sizes
@@ -32,7 +33,8 @@ def padded(cells: list[Experiment], reps: int, key: Array) -> list[Experiment]:
     firsts = [cells[each[0]] for each in shapes]
     if len({(cell.dgp.n, cell.dgp._normals.p) for cell in firsts}) < 2:
         return cells
-    width = _common_width(firsts, list(map(len, shapes)), reps)
+    may_widen = draws_start_alike(key)
+    width = _common_width(firsts, list(map(len, shapes)), reps) if may_widen else None
     templates = [replace(_pad(cell, width), sizes=None) for cell in firsts]
     result = list(cells)
     for group in by_shape(templates):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,6 +14,23 @@ from jaxavg.montecarlo.spans import HEAD, ByStream, PendingSpan, Span, Wanted
 from jaxavg.montecarlo.tally import Tally
 
 MAX_NUMBERS = 2**28  # two gigabytes
+
+
+class Places(NamedTuple):
+    """Where a stored study has each cell, row and estimator of this one, and -1 if it has not."""
+
+    cells: np.ndarray
+    rows: np.ndarray
+    estimators: np.ndarray
+
+    def are_unmoved(self, stored_cells: int) -> bool:
+        in_order = all(np.array_equal(found, np.arange(len(found))) for found in self)
+        return in_order and len(self.cells) == stored_cells
+
+    def of_losses(self, losses: np.ndarray) -> np.ndarray:
+        """Rearrange (..., rows, estimators). What was not stored is infinite."""
+        is_stored = (self.rows >= 0)[:, None] & (self.estimators >= 0)
+        return np.where(is_stored, losses[..., self.rows[:, None], self.estimators], np.inf)
 
 
 @dataclass
@@ -75,18 +93,21 @@ class Results:
 
     def add(self, span: Span) -> None:
         cells, losses = span.cells, span.losses.swapaxes(0, 1)
-        if isinstance(span.sums, ByStream):
-            self._add_streams(cells, span.sums)
-        else:  # cells may differ in their candidates
-            where = np.s_[cells, ..., : span.sums.count.shape[-1]]
-            merged = Tally(*self.moments[where].swapaxes(0, 1)).merge(span.sums)
-            self.moments[where] = np.stack(merged, axis=1)
+        self._add_sums(span)
         self.status[cells] = np.maximum(self.status[cells], span.status)
-        self.done[cells] = span.stop
         if span.start < HEAD:
             self.head[cells, span.start : span.stop] = losses[:, : HEAD - span.start]
         if self.draws is not None:
             self.draws[cells, span.start : span.stop] = losses
+
+    def _add_sums(self, span: Span) -> None:
+        if isinstance(span.sums, ByStream):
+            self._add_streams(span.cells, span.sums)
+        else:  # cells may differ in their candidates
+            where = np.s_[span.cells, ..., : span.sums.count.shape[-1]]
+            merged = Tally(*self.moments[where].swapaxes(0, 1)).merge(span.sums)
+            self.moments[where] = np.stack(merged, axis=1)
+        self.done[span.cells] = span.stop
 
     def _add_streams(self, cells: list[int], found: ByStream) -> None:
         columns, estimators = found.sums.shape[-1], self.status.shape[1]
@@ -101,14 +122,41 @@ class Results:
                 self.pairs[cell] = np.zeros((3, streams, rows, estimators, width))
             self.pairs[cell][..., :columns] += found.pairs[place]
 
-    def fill_draws(self, parts: Iterable[dict[str, np.ndarray]]) -> np.ndarray:
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All but the draws, as a checkpoint stores them."""
+        names = "done", "status", "head", "moments", "counts", "sums"
+        pairs = {f"pairs-{cell}": pairs for cell, pairs in self.pairs.items()}
+        return {name: getattr(self, name) for name in names} | pairs
+
+    def take(self, stored: dict[str, np.ndarray], places: Places) -> None:
+        """Begin with the `arrays` of a study that has all these rows and estimators."""
+        cells, estimators = np.flatnonzero(places.cells >= 0), places.estimators
+        source, rows, width = places.cells[cells], places.rows, stored["moments"].shape[-1]
+        columns = np.append(estimators, np.arange(len(estimators), width))
+        by_pair = ..., *np.ix_(rows, estimators, columns)
+        self.done[cells] = stored["done"][source]
+        self.status[cells] = stored["status"][source][:, estimators]
+        self.head[cells] = places.of_losses(stored["head"][source])
+        self.moments[cells, ..., :width] = stored["moments"][source][by_pair]
+        if "sums" in stored and stored["sums"].size:
+            self.counts[cells] = stored["counts"][source]
+            self.sums[cells, ..., :width] = stored["sums"][source][..., rows[:, None], columns]
+            self.sums[cells, ..., width:] = np.nan
+        added = [(0, 0)] * 4 + [(0, self.moments.shape[-1] - width)]
+        for cell, place in zip(cells.tolist(), source, strict=True):
+            if (pairs := stored.get(f"pairs-{place}")) is not None:
+                self.pairs[cell] = np.pad(pairs[by_pair], added)
+
+    def fill_draws(self, parts: Iterable[dict[str, np.ndarray]], places: Places) -> np.ndarray:
         """Take in stored draws. Returns (cells,) how many each cell then has without a gap."""
         assert self.draws is not None
         cells, reps = self.draws.shape[:2]
         have = np.zeros((cells, reps + 1), bool)
         for part in parts:
-            blocks = np.split(part["losses"], np.cumsum(part["stop"] - part["start"])[:-1])
-            for cell, (start, block) in enumerate(zip(part["start"], blocks, strict=True)):
+            ends = np.cumsum(part["stop"] - part["start"])
+            blocks = np.split(places.of_losses(part["losses"]), ends[:-1])
+            for cell in np.flatnonzero(places.cells >= 0):
+                start, block = part["start"][places.cells[cell]], blocks[places.cells[cell]]
                 rows = np.arange(start, min(start + len(block), reps))
                 self.draws[cell, rows], have[cell, rows] = block[: len(rows)], True
         return have.argmin(axis=1)
@@ -124,4 +172,4 @@ class Results:
                 *jax.device_put((self.draws[cell, :reps, None], self.status[None, [cell]]))
             )
             wanted = Wanted(bool(self.has_streams[cell]), keep_draws=True)
-            self.add(PendingSpan([cell], 0, reps, outcome, wanted).finished())
+            self._add_sums(PendingSpan([cell], 0, reps, outcome, wanted).finished())

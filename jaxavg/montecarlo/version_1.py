@@ -11,12 +11,25 @@ from typing import Any
 import numpy as np
 
 from jaxavg.backend.linalg import eps
-from jaxavg.montecarlo.description import DEFAULTS, FUNCTION, differences
+from jaxavg.montecarlo.description import (
+    FUNCTION,
+    LISTED,
+    Description,
+    Facts,
+    differences,
+    facts_of,
+    hashed,
+    piece,
+    plain,
+)
+from jaxavg.montecarlo.experiment import Experiment
+from jaxavg.montecarlo.labels import Labels
 from jaxavg.montecarlo.results import Results
 from jaxavg.montecarlo.tally import Tally
 
 _STATE = {"header", "done", "moments", "status", "head"}
 _DRAWS = {"start", "stop", "losses"}
+_UNRECORDED = {"groups": None, "kind of key": "threefry2x32", "sampling": "random"}
 
 
 def read_state(folder: Path) -> dict[str, np.ndarray] | None:
@@ -60,10 +73,30 @@ def draws_give_means(results: Results, cell: int) -> bool:
     return bool(np.all((gap <= eps() ** 0.5 * size).filled(True)))
 
 
-def differences_from(header: dict[str, Any], now: dict[str, Any], labels: list) -> Iterator[str]:
-    """Between the study in the header and one as `by_name` gives it, with these estimators."""
-    stored = DEFAULTS | header["study"]
-    for label in labels:  # version 2 has every label as text
+def _facts(study: Description, cells: list[Experiment], labels: Labels) -> Facts:
+    """A study as version 1 described it."""
+    facts = {
+        **study["settings"],
+        "estimators": [each["label"] for each in study["estimators"]],
+        "metrics": [[each["label"], each["built_in"]] for each in study["metrics"]],
+        "grid": labels.fields,
+        **facts_of("the DGP", piece(cells[0].dgp, without=labels.fields)),
+    }
+    for field in labels.fields:
+        values = [plain(getattr(cell.dgp, field, None)) for cell in cells]
+        is_long = len(values) > LISTED
+        facts[f"grid[{field!r}]"] = hashed(repr(values).encode()) if is_long else values
+    for each in study["estimators"]:
+        facts |= facts_of(f"estimator {each['label']!r}", each)
+    return facts
+
+
+def changes(
+    header: dict[str, Any], study: Description, cells: list[Experiment], labels: Labels
+) -> Iterator[str]:
+    """How a study differs from the one in the header."""
+    stored, now = _UNRECORDED | header["study"], _facts(study, cells, labels)
+    for label in labels.estimators:  # version 2 has every label as text
         old, new = f"estimator {label!r}", f"estimator {str(label)!r}"
         for name in [name for name in stored if name.endswith(old)]:
             stored[name.removesuffix(old) + new] = stored.pop(name)
