@@ -14,7 +14,7 @@ from jaxavg.studies.cli import main
 
 
 def run(study, reps, folder):
-    main([study, "--reps", str(reps), "--out", str(folder)])
+    main([study, "--reps", str(reps), "--out", str(folder), "--no-cache"])
     assert (folder / f"{study}.png").read_bytes().startswith(b"\x89PNG")
     table = pd.read_csv(folder / f"{study}.csv")
     assert table["failed"].sum() == 0
@@ -66,7 +66,7 @@ def test_hansen_racine_favours_the_robust_weights(tmp_path):
 
 def test_bad_arguments_give_a_message_and_no_traceback(tmp_path, capsys):
     with pytest.raises(SystemExit):
-        main(["hansen", "--reps", "0", "--out", str(tmp_path)])
+        main(["hansen", "--reps", "0", "--no-cache", "--out", str(tmp_path)])
     assert capsys.readouterr().err.startswith("jaxavg: reps must be")
 
 

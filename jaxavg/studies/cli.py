@@ -5,7 +5,11 @@ import atexit
 import gc
 import tempfile
 from pathlib import Path
+from typing import Any
 
+from jaxavg.backend.cache import use_cache
+from jaxavg.montecarlo.checkpoint import Checkpoint
+from jaxavg.montecarlo.experiment import SAMPLINGS
 from jaxavg.studies import fan_li, hansen, hansen_racine, selection
 
 STUDIES = {
@@ -26,6 +30,10 @@ def main(argv: list[str] | None = None) -> None:
     atexit.register(gc.freeze)  # or Python searches them all for half a second as it exits
     try:
         _check_writable(out, table_file, figure_file)
+        if not options.pop("no_cache"):
+            use_cache()
+        if "reps" not in options and _draws_independently(options):
+            options["reps"] = STUDIES[name].INDEPENDENT_REPS
         study = STUDIES[name].run(**options)
         text, figure = STUDIES[name].report(study)
         try:
@@ -52,7 +60,20 @@ def _parser() -> argparse.ArgumentParser:
         "--out", type=Path, metavar="DIR", default="results", help="default: results"
     )
     parser.add_argument("--checkpoint", metavar="DIR", help="save as it goes, and resume from here")
+    parser.add_argument(
+        "--sampling", choices=SAMPLINGS, help="auto (default): Sobol streams where they apply"
+    )
+    parser.add_argument(
+        "--no-cache", action="store_true", default=False, help="keep no compiled programs on disk"
+    )
     return parser
+
+
+def _draws_independently(options: dict[str, Any]) -> bool:
+    """A checkpoint goes on with the kind of draws that it has."""
+    folder = options.get("checkpoint")
+    is_stored = bool(folder and Checkpoint(Path(folder).expanduser()).is_random)
+    return is_stored or options.get("sampling") == "random"
 
 
 def _check_writable(folder: Path, *files: Path) -> None:

@@ -7,9 +7,11 @@ lazy import pandas as pd
 lazy from matplotlib.figure import Figure
 
 import jaxavg as ja
+from jaxavg.dgps.sobol import STREAMS
 
 BETA = np.array([3, 1.5, 0, 0, 2, 0, 0, 0])
 ZEROS = ["correct_zeros", "incorrect_zeros"]
+INDEPENDENT_REPS = 10_000  # for the errors that the default has in Sobol streams
 
 # Median relative prediction error in percent, correct zeros and incorrect zeros, by (n, sigma).
 PUBLISHED: dict[tuple[int, float], dict[str, tuple[float, float, float]]] = {
@@ -34,7 +36,7 @@ PUBLISHED: dict[tuple[int, float], dict[str, tuple[float, float, float]]] = {
 }
 
 
-def run(reps: int = 10_000, **options: Any) -> ja.Study:
+def run(reps: int = 8192, **options: Any) -> ja.Study:
     return ja.simulate(
         ja.LinearDGP(n=40, beta=BETA, rho=0.5),
         {
@@ -52,21 +54,29 @@ def run(reps: int = 10_000, **options: Any) -> ja.Study:
     )
 
 
-def median(values: pd.Series) -> str:
-    """With its standard error: half the distance between the quantiles one such error away."""
-    step = 0.5 / max(values.count(), 1) ** 0.5
+def median(values: pd.Series) -> tuple[float, float]:
+    """And its standard error, by Woodruff's (1952) method. The index is the replication's.
+
+    The share of values below the median has a standard error, from the spread between streams. The
+    median's is half the distance between the quantiles one such error away.
+    """
+    values = values.dropna()
+    is_below = values <= values.median()
+    excess = (is_below - is_below.mean()).groupby(values.index % STREAMS).sum()
+    step = np.nan_to_num(excess.sem() * len(excess) / max(len(values), 1))
     low, middle, high = values.quantile([0.5 - step, 0.5, 0.5 + step])
-    return f"{middle:.2f} ({(high - low) / 2:.2f})"
+    return middle, (high - low) / 2 if len(values) > 1 else np.nan
 
 
 def report(study: ja.Study) -> tuple[str, Figure]:
     assert study.draws is not None
+    means = study.table.set_index(["n", "sigma", "estimator", "metric"])[["value", "se"]]
     rows = {}
     for cell, published in PUBLISHED.items():
-        draws = study.draws.loc[cell]
+        errors = study.draws.loc[cell]["prediction"]
         for label, paper in published.items():
-            ours = [median(100 * draws["prediction", label] / draws["prediction", "OLS"])]
-            ours += [f"{draws[z, label].mean():.3f} ({draws[z, label].sem():.3f})" for z in ZEROS]
+            ours = ["{:.2f} ({:.2f})".format(*median(100 * errors[label] / errors["OLS"]))]
+            ours += ["{:.3f} ({:.3f})".format(*means.loc[*cell, label, z]) for z in ZEROS]
             rows[*cell, label] = [x for pair in zip(ours, paper, strict=True) for x in pair]
     columns = pd.MultiIndex.from_product([["median error, % of OLS", *ZEROS], ["here", "paper"]])
     table = pd.DataFrame(rows, columns).T.rename_axis(["n", "sigma", "estimator"])

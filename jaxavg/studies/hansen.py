@@ -14,9 +14,10 @@ ESTIMATORS = {
     "MMA": ja.MMA("nested"),
 }
 R2 = [i / 10 for i in range(1, 10)]
+INDEPENDENT_REPS = 100_000  # for the errors that the default has in Sobol streams
 
 
-def run(reps: int = 100_000, **options: Any) -> ja.Study:
+def run(reps: int = 16_384, **options: Any) -> ja.Study:
     return ja.simulate(
         ja.HansenDGP(n=150, alpha=1.0, r2=0.5),
         ESTIMATORS,

@@ -7,8 +7,10 @@ lazy from matplotlib.figure import Figure
 import jaxavg as ja
 from jaxavg.studies.hansen import ESTIMATORS, R2, label_figure
 
+INDEPENDENT_REPS = 10_000  # heteroskedastic rows are always drawn independently
 
-def run(reps: int = 10_000, **options: Any) -> ja.Study:
+
+def run(reps: int = INDEPENDENT_REPS, **options: Any) -> ja.Study:
     return ja.simulate(
         ja.HansenDGP(n=50, alpha=0.5, r2=0.5, heteroskedastic=True),
         {
