@@ -26,7 +26,8 @@ from jaxavg.montecarlo.replay import Replay
 from jaxavg.montecarlo.replication import outcome, raise_refusal
 from jaxavg.montecarlo.results import Results
 from jaxavg.montecarlo.spans import Span
-from jaxavg.reports.study import COLUMNS, Study
+from jaxavg.reports.study import Study
+from jaxavg.reports.study_frames import COLUMNS
 
 
 def simulate(

@@ -9,6 +9,7 @@ from jaxavg.montecarlo.best_model import against_best
 from jaxavg.montecarlo.labels import Labels
 from jaxavg.montecarlo.metrics import Metric
 from jaxavg.montecarlo.results import Results
+from jaxavg.montecarlo.summaries import summary
 from jaxavg.montecarlo.tally import Tally
 
 
@@ -18,6 +19,7 @@ class Findings(NamedTuple):
     seed: int
     relative_to: Any
     divided: np.ndarray  # (rows,) whether `relative_to` divides it
+    has_streams: np.ndarray  # (cells,)
     pairs: Tally  # (cells, rows, estimators, estimators)
     with_divisor: Tally | None  # (cells, rows, estimators) each beside what `relative_to` names
     draws: np.ndarray | None  # (cells, reps, rows, estimators)
@@ -41,10 +43,8 @@ class Findings(NamedTuple):
             with_divisor = tally.pick(labels.estimators.index(relative_to))
         divided = np.repeat([m.divided and relative_to is not None for m in metrics], lengths)
         pairs = Tally(*(field[..., : len(labels.estimators)].copy() for field in tally))
-        reps = int(results.done[0])
-        return cls(
-            labels, reps, int(seed), relative_to, divided, pairs, with_divisor, results.draws
-        )
+        settings = int(results.done[0]), int(seed), relative_to, divided, results.has_streams
+        return cls(labels, *settings, pairs, with_divisor, results.draws)
 
     def risks(self) -> Figures:
         own = self.pairs.pick(np.arange(len(self.labels.estimators)))
@@ -59,6 +59,14 @@ class Findings(NamedTuple):
         pair = Tally(*(field[..., [a], b] for field in self.pairs))
         return Figures(*pair.difference(1), pair.count)
 
+    def summaries(self, rows: list[int], statistic: str | float) -> Figures:
+        """Of the kept draws in these rows."""
+        if self.draws is None:
+            raise ValueError("summarise needs every draw: run `simulate` with keep_draws=True.")
+        cells = zip(self.draws, self.has_streams, strict=True)
+        found = [summary(statistic, draws[:, rows], streams) for draws, streams in cells]
+        return Figures(*np.stack(found, axis=1))
+
 
 class Figures(NamedTuple):
     """Each is (cells, rows, estimators)."""
@@ -66,3 +74,6 @@ class Figures(NamedTuple):
     value: np.ndarray
     se: np.ndarray
     succeeded: np.ndarray  # how many replications they rest on
+
+    def of_rows(self, rows: list[int]) -> Figures:
+        return Figures(*(array[:, rows] for array in self))

@@ -1,8 +1,10 @@
 """What the table calls a study's cells, estimators and rows."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from jaxavg.montecarlo.metrics import split_entry
 from jaxavg.montecarlo.scoring import Entries, EstimatorError
 
 if TYPE_CHECKING:
@@ -38,6 +40,29 @@ class Labels(NamedTuple):
     def rows(self) -> list:
         """The entries of all the metrics, in the order of the results."""
         return [name for names in self.entries for name in names]
+
+    def places(self, metric: Any) -> list[int]:
+        """The rows of an entry, a vector or a metric's label, or of a list of those."""
+        if isinstance(metric, list | tuple) and metric and metric not in self.metrics:
+            return list(dict.fromkeys(place for each in metric for place in self.places(each)))
+        rows = {name: place for place, name in enumerate(self.rows)}
+        if isinstance(metric, Hashable) and metric in rows:
+            return [rows[metric]]
+        if metric in self.metrics:
+            return [rows[name] for name in self.entries[self.metrics.index(metric)]]
+        if vector := [place for name, place in rows.items() if split_entry(name)[0] == metric]:
+            return vector
+        names = list(rows)
+        ends = ((names[own[0]], names[own[-1]]) for own in self.by_name(rows.values()).values())
+        choices = [repr(a) if a == b else f"{a!r} to {b!r}" for a, b in ends]
+        raise ValueError(f"metric must be one of {', '.join(choices)}, not {metric!r}.")
+
+    def by_name(self, places: Iterable[int]) -> dict[Any, list[int]]:
+        """These rows, with the entries of each vector together under its name."""
+        rows, groups = self.rows, defaultdict(list)
+        for place in places:
+            groups[split_entry(rows[place])[0]].append(place)
+        return {rows[own[0]] if len(own) == 1 else name: own for name, own in groups.items()}
 
 
 def _entries(

@@ -1,29 +1,33 @@
 """`Study`: the results of a simulation."""
 
+import os
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 lazy import pandas as pd
+lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from jaxavg.backend.arguments import require_choice, require_count
 from jaxavg.dgps.sample import Sample
-from jaxavg.montecarlo.findings import Figures, Findings
-from jaxavg.montecarlo.metrics import split_entry
+from jaxavg.montecarlo.findings import Findings
 from jaxavg.montecarlo.replay import Replay
-from jaxavg.reports.study_text import with_errors
-from jaxavg.reports.tables import Report, TextTable
-lazy from jaxavg.reports.study_plot import plot_curves, plot_dots
-
-COLUMNS = ("estimator", "metric", "value", "se", "reps", "failed")
+from jaxavg.reports import study_file
+from jaxavg.reports.study_frames import COLUMNS, Frames
+from jaxavg.reports.study_text import latex, report
+lazy from jaxavg.reports.study_plot import plot_cell, plot_curves
 
 
 class Study:
     """What `simulate` found. Printed, it shows each risk with its standard error.
 
+    Wherever a method takes `metric`, that is a metric's label, such as "bias", a key of a dict that
+    one returns, or one entry, such as "bias[0]".
+
     Attributes:
-        fields, estimators, metrics: the fields of the grid, and the labels of the other two.
+        fields, estimators: the fields of the grid, and the estimators' labels.
+        metrics: the names in the table's column `metric`, one for each entry.
         reps, seed, relative_to: as `simulate` got them.
 
     >>> import jaxavg as ja
@@ -33,11 +37,11 @@ class Study:
     (['sigma'], ['OLS'], ['in_sample'])
     """
 
-    def __init__(self, findings: Findings, replay: Replay) -> None:
+    def __init__(self, findings: Findings, replay: Replay | None) -> None:
         labels = findings.labels
         self.fields, self.estimators, self.metrics = labels.fields, labels.estimators, labels.rows
         self.reps, self.seed, self.relative_to = findings.reps, findings.seed, findings.relative_to
-        self._findings, self._cells, self._replay = findings, labels.cells, replay
+        self._findings, self._frames, self._replay = findings, Frames(findings), replay
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -51,7 +55,7 @@ class Study:
         >>> list(study.table), len(study.table)
         (['sigma', 'estimator', 'metric', 'value', 'se', 'reps', 'failed'], 2)
         """
-        return self._frame(self._findings.risks(), self.estimators, self.metrics)
+        return self._frames.risks(self._frames.every_row)
 
     def compare(self, a: Any, b: Any, metric: str | None = None) -> pd.DataFrame:
         """The mean of a's loss less b's, and its paired standard error, laid out as `table`.
@@ -69,12 +73,30 @@ class Study:
         True
         """
         figures = self._findings.differences(self._find("a", a), self._find("b", b))
-        table = self._frame(figures, [f"{a} - {b}"], self.metrics)
-        wanted = self.metrics if metric is None else self._entries(metric)
-        return table[table["metric"].isin(wanted)].reset_index(drop=True)
+        rows = self._frames.every_row if metric is None else self._frames.rows(metric)
+        return self._frames.tidy(figures.of_rows(rows), rows, [f"{a} - {b}"])
+
+    def summarise(self, metric: str, statistic: str | float) -> pd.DataFrame:
+        """A statistic of the kept draws in place of their mean, laid out as `table`.
+
+        It is in the metric's own units, whatever `relative_to` is. The standard deviation of "bias"
+        is that of the estimate. Standard errors come from the spread between Sobol streams.
+
+        Args:
+            metric: whose draws to summarise.
+            statistic: "sd", "median", or the probability of a quantile.
+
+        >>> import jaxavg as ja
+        >>> dgp, options = ja.LinearDGP(n=102, beta=[1]), {"metrics": "bias", "keep_draws": True}
+        >>> study = ja.simulate(dgp, {"OLS": ja.OLS()}, reps=5000, **options)
+        >>> study.summarise("bias", "sd")["value"].round(2).tolist()
+        [0.1]
+        """
+        rows = self._frames.rows(metric)
+        return self._frames.tidy(self._findings.summaries(rows, statistic), rows)
 
     def pivot(self, metric: str | None = None, values: str = "value") -> pd.DataFrame:
-        """A row per cell and a column per estimator.
+        """A row per cell, and per entry of a vector, and a column per estimator.
 
         Args:
             metric: by default the first.
@@ -86,18 +108,15 @@ class Study:
         >>> study.pivot().round(1).to_dict()
         {'OLS': {1: 0.1, 2: 0.4}}
         """
-        metric = self._metric(metric)
         require_choice("values", values, COLUMNS)
-        column = self._rows(metric)[values].to_numpy()
-        index = self._grid.set_index(self.fields).index if self.fields else pd.Index([metric])
-        columns = pd.Index(self.estimators, name="estimator", tupleize_cols=False)
-        return pd.DataFrame(column.reshape(len(index), -1), index, columns)
+        return self._frames.wide(self._frames.rows(metric), values)
 
-    def to_latex(self, metric: str | None = None) -> str:
+    def to_latex(self, metric: str | Sequence[str] | None = None, digits: int | None = None) -> str:
         """A booktabs table of `pivot(metric)`, with standard errors in parentheses.
 
         Args:
-            metric: by default the first.
+            metric: one, or a list of them. By default the first.
+            digits: decimal places. By default, as many as each row's standard errors warrant.
 
         >>> import jaxavg as ja
         >>> dgp, grid = ja.LinearDGP(n=20, beta=[1, 0]), {"sigma": [1, 2]}
@@ -105,7 +124,9 @@ class Study:
         >>> "sigma & OLS" in study.to_latex()
         True
         """
-        return TextTable.of(self._text(metric)).latex()
+        if digits is not None:
+            require_count("digits", digits, 0)
+        return latex(self._frames, self._frames.rows(metric), digits)
 
     def plot(
         self,
@@ -113,15 +134,20 @@ class Study:
         row: str | None = None,
         col: str | None = None,
         metric: str | None = None,
+        *,
+        where: Mapping[str, Any] | None = None,
+        ax: Axes | None = None,
     ) -> Figure:
         """Risk against the grid field `x`, in a panel for each value of `row` and `col`.
 
-        Fields that are not named are placed automatically. Without a grid, each metric gets a
-        panel of dots. Bands and bars reach two standard errors to each side.
+        Fields that are not named are placed automatically. For one cell, each metric gets a panel
+        of dots. Bands and bars reach two standard errors to each side.
 
         Args:
-            x, row, col: fields of the grid.
-            metric: by default the first, or all of them without a grid.
+            x, row, col: fields of the grid, or "metric" for the entries of a vector.
+            metric: by default the first, or all of them for one cell and no `ax`.
+            where: plot only the cells with these labels, such as {"n": 50}.
+            ax: your own matplotlib axes to draw a single panel in. Their figure is returned.
 
         >>> import jaxavg as ja
         >>> dgp, grid = ja.LinearDGP(n=20, beta=[1, 0]), {"sigma": [1, 2]}
@@ -129,18 +155,56 @@ class Study:
         >>> len(study.plot(x="sigma").axes)
         1
         """
-        if len(self._cells) == 1 and (x, row, col) == (None, None, None):
-            metrics = self.metrics if metric is None else [self._metric(metric)]
-            return plot_dots({self._title(name): self._rows(name) for name in metrics})
-        metric = self._metric(metric)
-        return plot_curves(self._rows(metric), self.fields, (x, row, col), self._title(metric))
+        frames, cells = self._frames, self._frames.cells(where or {})
+        if len(cells) == 1 and (x, row, col) == (None, None, None):
+            rows = frames.every_row if metric is None and ax is None else frames.rows(metric)
+            groups = self._findings.labels.by_name(rows).values()
+            return plot_cell({frames.title(own): frames.risks(own, cells) for own in groups}, ax)
+        rows = frames.rows(metric)
+        table = frames.risks(rows, cells)
+        return plot_curves(table, self.fields, (x, row, col), frames.title(rows), ax)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the results, with any kept draws, to one file, whole or not at all.
+
+        Args:
+            path: the file, which is replaced if it exists.
+
+        >>> import tempfile, jaxavg as ja
+        >>> dgp, grid = ja.LinearDGP(n=20, beta=[1, 0]), {"sigma": [1, 2]}
+        >>> study = ja.simulate(dgp, {"OLS": ja.OLS()}, grid=grid, metrics="in_sample", reps=5000)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     study.save(f"{folder}/study.npz")
+        ...     ja.Study.load(f"{folder}/study.npz").table.equals(study.table)
+        True
+        """
+        study_file.save(self._findings, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike) -> Study:
+        """The study that `save` wrote. It does everything but `replay`.
+
+        Loading runs no code, and needs none of the classes that made the study.
+
+        Args:
+            path: the file.
+
+        >>> import tempfile, jaxavg as ja
+        >>> dgp, grid = ja.LinearDGP(n=20, beta=[1, 0]), {"sigma": [1, 2]}
+        >>> study = ja.simulate(dgp, {"OLS": ja.OLS()}, grid=grid, metrics="in_sample", reps=5000)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     study.save(f"{folder}/study.npz")
+        ...     ja.Study.load(f"{folder}/study.npz").fields
+        ['sigma']
+        """
+        return cls(study_file.load(path), None)
 
     def replay(self, i: int, **cell: Any) -> Sample:
         """The data of one replication.
 
         Args:
             i: its index, from 0.
-            cell: the cell's label in each field of the grid.
+            cell: the cell's label in each of the DGP's fields in the grid.
 
         >>> import jaxavg as ja
         >>> dgp, grid = ja.LinearDGP(n=20, beta=[1, 0]), {"sigma": [1, 2]}
@@ -148,14 +212,15 @@ class Study:
         >>> study.replay(7, sigma=2).X.shape
         (20, 2)
         """
+        if self._replay is None:
+            raise ValueError(
+                "A loaded study has no DGP to replay. Run `simulate` with the same DGP, grid and "
+                f"seed={self.seed}, and with reps above i: it draws the same data."
+            )
         require_count("i", i, 0)
         if i >= self.reps:
             raise ValueError(f"i is {i}, but the replications run from 0 to {self.reps - 1}.")
-        found = [c for c, labels in enumerate(self._cells) if cell.items() <= labels.items()]
-        if len(found) != 1:
-            example = ", ".join(f"{name}={value!r}" for name, value in self._cells[0].items())
-            raise ValueError(f"Name exactly one cell of the grid, as in replay({i}, {example}).")
-        return self._replay.sample(found[0], i)
+        return self._replay.sample(self._frames.cell_of_data(cell), i)
 
     @cached_property
     def draws(self) -> pd.DataFrame | None:
@@ -166,68 +231,13 @@ class Study:
         >>> ja.simulate(dgp, {"OLS": ja.OLS()}, reps=10, keep_draws=True).draws.shape
         (10, 1)
         """
-        if self._findings.draws is None:
-            return None
-        cells, reps = np.indices((len(self._cells), self.reps), np.int32).reshape(2, -1)
-        found = [self._grid[field].factorize() for field in self.fields]
-        levels = [*(labels for _, labels in found), range(self.reps)]
-        codes = [*(places[cells] for places, _ in found), reps]
-        rows = pd.MultiIndex(levels, codes, names=[*self.fields, "rep"])
-        names = ["metric", "estimator"]
-        columns = pd.MultiIndex.from_product([self.metrics, self.estimators], names=names)
-        losses = self._findings.draws.reshape(len(rows), -1)
-        return pd.DataFrame(losses, rows if self.fields else rows.levels[0], columns, copy=False)
+        return self._frames.draws()
 
     def __repr__(self) -> str:
-        return str(self._report())
+        return str(report(self._frames))
 
     def _repr_html_(self) -> str:
-        return self._report()._repr_html_()
-
-    @cached_property
-    def _grid(self) -> pd.DataFrame:
-        columns = {field: [cell[field] for cell in self._cells] for field in self.fields}
-        typed = {f: pd.Series(v, dtype=object if None in v else None) for f, v in columns.items()}
-        return pd.DataFrame(typed, range(len(self._cells)))
-
-    def _frame(self, figures: Figures, estimators: list, rows: list) -> pd.DataFrame:
-        """The tidy form."""
-        value, se, count = (array.swapaxes(1, 2).ravel() for array in figures)
-        pairs = [(label, metric) for label in estimators for metric in rows]
-        labels, metrics = zip(*pairs * len(self._cells), strict=True)
-        frame = self._grid.loc[self._grid.index.repeat(len(pairs))].reset_index(drop=True)
-        columns = list(labels), list(metrics), value, se, self.reps, self.reps - count.astype(int)
-        return frame.assign(**dict(zip(COLUMNS, columns, strict=True)))
-
-    def _rows(self, metric: str) -> pd.DataFrame:
-        return self.table[self.table["metric"] == metric]
-
-    def _text(self, metric: str | None) -> pd.DataFrame:
-        return with_errors(*(self.pivot(metric, column) for column in ("value", "se", "failed")))
-
-    def _title(self, metric: str) -> str:
-        is_divided = metric in self.metrics and self._findings.divided[self.metrics.index(metric)]
-        return f"{metric}, relative to {self.relative_to}" if is_divided else metric
-
-    def _report(self) -> Report:
-        """The tables to show: one for each metric, or one for all without a grid."""
-        tables = {metric: self._text(metric) for metric in self.metrics}
-        if not self.fields:
-            tables = {"Risk": pd.concat(tables.values()).T}
-        legend = f"mean (standard error) over {self.reps:,} replications"
-        return Report.of(
-            *(TextTable.of(t, f"{self._title(m)}: {legend}") for m, t in tables.items())
-        )
-
-    def _metric(self, metric: str | None) -> str:
-        if metric is not None and metric not in self.metrics:
-            raise ValueError(f"metric must be one of {self.metrics}, not {metric!r}.")
-        return self.metrics[0] if metric is None else metric
-
-    def _entries(self, metric: str) -> list:
-        return [row for row in self.metrics if split_entry(row)[0] == metric] or [
-            self._metric(metric)
-        ]
+        return report(self._frames)._repr_html_()
 
     def _find(self, name: str, label: Any) -> int:
         if label not in self.estimators:
