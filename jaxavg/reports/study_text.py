@@ -47,7 +47,7 @@ def _text(
     value, se, failed = (frames.wide(rows, name).iloc[:lines] for name in ("value", "se", "failed"))
     if digits is None and len(frames.findings.labels.by_name(rows)) < len(rows):
         # A vector is easier to read with its points in line, if that costs at most one place.
-        found = set(map(_places, value.to_numpy().ravel(), se.to_numpy().ravel()))
+        found = set(map(_places, value.to_numpy().ravel(), se.to_numpy().ravel(), strict=True))
         places = sorted(own for own in found if own is not None)
         digits = places[-1] if places and places[-1] <= min(places[0] + 1, _MOST_PLACES) else None
     return with_errors(value, se, failed, digits)
