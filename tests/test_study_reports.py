@@ -100,7 +100,7 @@ def test_version_1_opens():
     assert_allclose(
         stored.summarise("coef", "median")["value"], np.median(losses[:, :, 2], 1).ravel()
     )
-    with pytest.raises(ValueError, match="no DGP to replay.*seed=7"):
+    with pytest.raises(ValueError, match=r"no DGP to replay.*seed=7"):
         stored.replay(0)
 
 

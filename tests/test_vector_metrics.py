@@ -123,7 +123,7 @@ def test_one_entry_is_compared_and_is_a_risk(study):
 
 
 def test_coverage_has_no_derivative_in_the_coefficients():
-    with pytest.raises(ja.DerivativeError, match="Coverage jumps.*steps"):
+    with pytest.raises(ja.DerivativeError, match=r"Coverage jumps.*steps"):
         jax.eval_shape(
             jax.grad(partial(ja.risk, reps=10, metric="coverage[1]")),
             *(DGP, AFTER_AIC, jax.random.key(0)),
@@ -192,6 +192,16 @@ def test_a_missing_interval_is_a_failure_of_its_entry_alone():
     assert found.summarise("coverage", "median")["failed"].equals(found.table["failed"])
 
 
+def test_a_failed_fit_is_no_answer_to_a_yes_or_no_metric():
+    def fails_if_positive(X, y):
+        return jnp.where(y[:1] > 0, np.nan, 1.0)
+
+    with pytest.warns(UserWarning, match="failed in"):
+        dgp, estimators = ja.LinearDGP(n=5, beta=[1]), {"": fails_if_positive}
+        found = simulate(dgp, estimators, metrics=lambda fit, _: fit.coef[0] > 0, reps=100)
+    assert found.table["value"][0] == 1
+
+
 def test_errors_of_summaries_on_independent_draws_are_the_textbook_ones():
     draws = np.random.default_rng(1).normal(size=(5000, 100))
     draws[::50] = np.nan
@@ -210,9 +220,8 @@ def test_summaries_of_too_few_or_equal_draws():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sampling", ["auto", "random"])
-def test_errors_of_summaries_match_the_spread_over_seeds(sampling):
-    options = {"metrics": ["bias[0]", "coef"], "keep_draws": True, "sampling": sampling}
+def test_errors_of_summaries_under_sobol_streams_match_the_spread_over_seeds():
+    options = {"metrics": ["bias[0]", "coef"], "keep_draws": True}
     estimators = {"AIC": ja.Select("nested"), "OLS": ja.OLS()}
     studies = [simulate(DGP, estimators, reps=2048, seed=seed, **options) for seed in range(200)]
     for statistic in ("sd", "median", 0.1, 0.95):

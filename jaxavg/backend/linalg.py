@@ -38,6 +38,12 @@ def poison(ok: Any) -> Array:
     return jnp.where(ok, 1.0, np.nan)
 
 
+def spoilt(value: Array, ok: Any) -> Array:
+    """`value * poison(ok)` for a value that may be a truth value: XLA makes False * NaN zero."""
+    factor = poison(ok)
+    return value * factor + (factor - 1)
+
+
 @jax.custom_jvp
 def gradient_only(x: Array) -> Array:
     """Zero, with the derivative of `x`. Unless that is taken, `x` is never computed."""

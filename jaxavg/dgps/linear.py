@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxavg.backend.arguments import require, require_count, require_scalar
-from jaxavg.backend.linalg import cholesky, invert_upper, poison
+from jaxavg.backend.linalg import cholesky, invert_upper, poison, spoilt
 from jaxavg.dgps import keys
 from jaxavg.dgps.base import dgp
 from jaxavg.dgps.gaussian import Gaussian, Normals
@@ -157,7 +157,7 @@ class LogisticDGP(_Index):
     def _from_normals(self, normals: Sample, key: Array) -> Sample:
         sample = self.truth(Sample(normals.X @ self._root(), jnp.zeros(self.n)))
         y = jax.random.bernoulli(jax.random.fold_in(key, keys.ERRORS), sample.mean)
-        return replace(sample, y=y * poison(jnp.isfinite(sample.mean)))
+        return replace(sample, y=spoilt(y, jnp.isfinite(sample.mean)))
 
     def log_prob(self, sample: Sample) -> Array:
         """The log density of X and y, up to a constant."""

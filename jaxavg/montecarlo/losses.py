@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxavg.backend.guards import forbid
-from jaxavg.backend.linalg import divide, poison, tiny
+from jaxavg.backend.linalg import divide, spoilt, tiny
 from jaxavg.dgps.sample import Sample, linear_predictor
 from jaxavg.leastsq.families import FAMILIES
 from jaxavg.leastsq.fit import Fit
@@ -133,4 +133,4 @@ def length(fit: Fit, sample: Sample) -> Array:
 def _covers(fit: Fit, value: Array | float) -> Array:
     """(p,) and NaN where there is no interval, which is then a failure and not a miss."""
     exists = ~(jnp.isnan(fit.lower) | jnp.isnan(fit.upper))
-    return ((fit.lower <= value) & (value <= fit.upper)) * poison(exists)
+    return spoilt((fit.lower <= value) & (value <= fit.upper), exists)

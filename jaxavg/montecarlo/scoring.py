@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxavg.backend.linalg import poison
+from jaxavg.backend.linalg import spoilt
 from jaxavg.backend.pytrees import is_traced
 from jaxavg.dgps.sample import Sample
 from jaxavg.leastsq.fit import Fit
@@ -62,7 +62,7 @@ def score(
         entries.append(_common_entries(metric, found))
         in_order = ({key: parts[key] for key in found[0]} for parts in found)
         blocks.append(jnp.stack(list(map(flattened, in_order)), axis=1))
-    return jnp.concatenate(blocks) * poison(jnp.stack([fit.ok for fit in fits])), tuple(entries)
+    return spoilt(jnp.concatenate(blocks), jnp.stack([fit.ok for fit in fits])), tuple(entries)
 
 
 def _common_entries(metric: Metric, found: list[Parts]) -> Entries:
