@@ -39,8 +39,10 @@ from jaxavg.reports.study import Study
 from jaxavg.solvers.simplex_qp import simplex_qp
 lazy from jaxavg._backtest import backtest
 lazy from jaxavg._regress import regress
+lazy from jaxavg._search import crossing, tune, worst_case
 lazy from jaxavg.reports.backtest import Backtest
 lazy from jaxavg.reports.comparison import side_by_side
+lazy from jaxavg.reports.optimum import Optimum
 lazy from jaxavg.reports.regression import Regression
 
 if TYPE_CHECKING:
@@ -78,6 +80,7 @@ __all__ = [
     "Lasso",
     "LinearDGP",
     "LogisticDGP",
+    "Optimum",
     "Regression",
     "Sample",
     "Select",
@@ -88,6 +91,7 @@ __all__ = [
     "Study",
     "backtest",
     "continuous",
+    "crossing",
     "dgp",
     "estimator",
     "fit",
@@ -97,5 +101,7 @@ __all__ = [
     "side_by_side",
     "simplex_qp",
     "simulate",
+    "tune",
     "use_cache",
+    "worst_case",
 ]

@@ -123,6 +123,11 @@ def terms(experiment: Experiment, key: Array, index: Array) -> list[Terms]:
     return [(on_moving if is_pathwise(each) else scored).pop(0) for each in experiment.estimators]
 
 
+def plain_terms(experiment: Experiment, key: Array, index: Array) -> list[Terms]:
+    """The losses of `terms`, which are quicker to trace if they will not be differentiated."""
+    return _plain_terms(experiment, experiment.draw(key, index), replication_key(key, index))
+
+
 def _with_score(plain: Terms, log_density: Array, control: Array, moving_control: Array) -> Terms:
     L, C = lax.stop_gradient((plain.loss, control))
     score = jnp.stack([L * log_density, log_density, C * log_density, moving_control - control])

@@ -21,21 +21,27 @@ def progress_of(results: Results, reps: int, shown: bool) -> Iterator[Callable[[
     def fits() -> int:
         return int(results.done.sum()) * estimators
 
-    total = int(reps) * cells * estimators
-    style = {"total": total, "initial": fits(), "unit": " fits", "unit_scale": True}
+    with progress_bar(int(reps) * cells * estimators, fits(), shown) as show:
+        yield lambda: show(fits())
+
+
+@contextmanager
+def progress_bar(total: int | None, initial: int, shown: bool) -> Iterator[Callable[[int], object]]:
+    """A function to call with the number of fits so far. A search does not know their `total`."""
+    style = {"total": total, "initial": initial, "unit": " fits", "unit_scale": True}
     start = last_line = time.monotonic()
 
-    def print_line() -> None:
+    def print_line(fits: int) -> None:
         nonlocal last_line
         if (now := time.monotonic()) >= last_line + _LINE_INTERVAL:
-            line = tqdm.format_meter(fits(), elapsed=now - start, ncols=0, **style)
+            line = tqdm.format_meter(fits, elapsed=now - start, ncols=0, **style)
             print(line, file=sys.stderr, flush=True)
             last_line = now
 
     if not shown or jax.process_index() > 0 or sys.stderr is None:
-        yield lambda: None
+        yield lambda fits: None
     elif sys.stderr.isatty() or "ipykernel" in sys.modules:
         with tqdm(leave=False, **style) as bar:
-            yield lambda: bar.update(fits() - bar.n)
+            yield lambda fits: bar.update(fits - bar.n)
     else:
         yield print_line
