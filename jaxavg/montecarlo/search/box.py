@@ -111,7 +111,7 @@ class Box:
         distance = abs(points - anchors)
         same_field = self._field == np.unique(self._field)[:, None]
         typical = np.sqrt(distance**2 @ same_field.T / same_field.sum(axis=1)) @ same_field
-        width, is_open = self._width(points), np.isinf([self.lower, self.upper]).all(axis=0)
+        width, is_open = self._width(points), np.isinf(self.lower) & np.isinf(self.upper)
         reach = np.maximum(distance, typical).clip(_LEAST_REACH * width, width)
         return np.where(is_open, _OPEN_REACH * width, reach)
 
