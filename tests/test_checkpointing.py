@@ -123,6 +123,7 @@ def test_more_estimators_and_metrics_lose_nothing_until_they_catch_up(
     assert len({path.name.split("-")[1] for path in tmp_path.glob("draws-*")}) == 1
 
 
+@pytest.mark.slow
 def test_failures_and_candidates_follow_a_new_order(tmp_path, starts):
     run_fragile(21, checkpoint=tmp_path, keep_draws=True)
     starts.clear()
@@ -347,6 +348,7 @@ def test_version_1_notices_an_edit(tmp_path):
         run_own(30, share=0.05, checkpoint=tmp_path, keep_draws=True)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*damaged")
 @pytest.mark.parametrize("name", ["state.npz", "draws-0-7-60.npz"])
 def test_damage_to_version_1_changes_no_result(tmp_path, name):

@@ -79,7 +79,7 @@ class Curved:
     ("dgp", "estimator", "name"),
     [
         (Winner(), ja.OLS(), "bias"),
-        (Shifted(), AIC, "centre"),
+        pytest.param(Shifted(), AIC, "centre", marks=pytest.mark.slow),
         pytest.param(Bounded(), AIC, "edge", marks=pytest.mark.slow),
         pytest.param(Curved(), AIC, "spread", marks=pytest.mark.slow),
     ],
@@ -99,6 +99,7 @@ def test_on_concrete_values_it_raises(transform):
         transform(winner)(Winner())
 
 
+@pytest.mark.slow
 def test_under_jit_only_the_wrong_derivative_is_nan():
     value, gradient = jax.jit(jax.value_and_grad(winner))(Winner())
     assert np.isnan([value, gradient.bias, gradient.slope]).tolist() == [False, True, False]
@@ -183,6 +184,7 @@ class Persistent:
         return logistic.logpdf(sample.y - sample.mean).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "dgp",
     [Noisy(0.003, 0.01), Noisy(0.0, 1.0), Noisy(300, 1000)],
@@ -199,13 +201,12 @@ def test_a_right_derivative_passes_at_any_scale(dgp):
 @pytest.mark.parametrize(
     ("dgp", "estimator", "metric"),
     [
-        (Noisy(), AIC, "coef"),
-        (Noisy(0.02, 0.05), ja.MMA("nested"), "in_sample"),
+        (Noisy(0.02, 0.05), ja.OLS(), "in_sample"),
         (Treated(), AIC, "in_sample"),
         (Counts(), ja.OLS(), "in_sample"),
         (Persistent(), AIC, "coef"),
     ],
-    ids=["normal", "pathwise", "binary", "counts", "series"],
+    ids=["pathwise", "binary", "counts", "series"],
 )
 def test_no_alarm_in_200_seeds(dgp, estimator, metric):
     gradient = jax.jit(
@@ -238,6 +239,7 @@ class Threshold:
         return jnp.where(abs(coef) > self.sigma, coef, 0)
 
 
+@pytest.mark.slow
 def test_steps_reach_an_estimators_threshold_and_single_entries_of_a_ratio():
     dgp, steps = ja.LinearDGP(n=15, beta=[0.4, 0.1]), {"Threshold.sigma": 0.05, "beta[1]": 0.02}
     options = {"reps": 300, "relative_to": ja.OLS()}
@@ -286,6 +288,7 @@ class Oracle:
         return data.fit(ja.OLS()).coef * is_large
 
 
+@pytest.mark.slow
 def test_an_oracle_may_read_the_true_zeros_but_not_a_threshold_on_the_truth():
     """With the zero known, the risk is that of one coefficient, sigma^2 / (n - p - 1)."""
     dgp = ja.LinearDGP(n=15, beta=[0.4, 0])

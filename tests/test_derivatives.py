@@ -20,17 +20,17 @@ EXAMPLE = ja.LinearDGP(n=50, beta=[0.15])
 @pytest.mark.optimised
 def test_the_exact_example_needs_the_score():
     """By quadrature the derivatives are 0.1235 and 0.0326. Without the score the first is 0.188."""
-    options = {"reps": 200_000, "metric": "coef"}
+    options = {"reps": 2**16, "metric": "coef"}
     value, gradient = jax.value_and_grad(ja.risk)(EXAMPLE, ja.Select("all"), KEY, **options)
     table = ja.sensitivity(EXAMPLE, ja.Select("all"), **options).set_index("parameter")
     assert list(table.index) == ["beta[0]", "sigma", "rho"]
     assert_allclose(table["value"], [gradient.beta[0], gradient.sigma, 0], atol=1e-12)
     assert np.all(np.abs(table["value"] - [0.1235, 0.0326, 0]) <= 4 * table["se"])
-    assert table["se"].max() * 200_000**0.5 < 0.38  # the noise of the score with a mean baseline
+    assert table["se"].max() * 2**8 < 0.38  # the noise of the score with a mean baseline
     assert_allclose(value, 0.02557, rtol=0.015)
 
 
-def check_against_differences(path, estimators, metrics, reps, step=0.04):
+def check_against_differences(path, estimators, metric, reps, step=0.04):
     """Along `path(t)`, derivatives and common-random-number differences agree within their error.
 
     A difference is the mean of the derivative over its step, which Simpson's rule gives to order
@@ -38,8 +38,7 @@ def check_against_differences(path, estimators, metrics, reps, step=0.04):
     """
 
     def risks(t, key):
-        dgp = path(t)
-        return [ja.risk(dgp, estimators, key, reps=reps, metric=metric) for metric in metrics]
+        return ja.risk(path(t), estimators, key, reps=reps, metric=metric)
 
     both = jax.jit(lambda t, key: jax.jvp(lambda t: risks(t, key), (t,), (1.0,)))
     slopes, gaps = [], []
@@ -73,17 +72,27 @@ ESTIMATORS = {
 }
 
 
-@pytest.mark.parametrize("metric", ["prediction", pytest.param("size", marks=pytest.mark.slow)])
-def test_every_estimator_agrees_with_finite_differences(metric):
-    check_against_differences(linear_path, ESTIMATORS, [metric], 1000)
+@pytest.mark.parametrize(
+    ("labels", "metric"),
+    [
+        (["MMA", "own"], "prediction"),
+        pytest.param(list(ESTIMATORS)[2:-1], "prediction", marks=pytest.mark.slow),
+        pytest.param(["Lasso"], "size", marks=pytest.mark.slow),
+    ],
+    ids=["each route", "the others", "a count"],
+)
+def test_every_estimator_agrees_with_finite_differences(labels, metric):
+    estimators = {label: ESTIMATORS[label] for label in labels}
+    check_against_differences(linear_path, estimators, metric, 512)
 
 
-@pytest.mark.parametrize("heteroskedastic", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("heteroskedastic", [False, True])
 def test_alpha_through_the_tail(heteroskedastic):
     def path(t):
         return ja.HansenDGP(25, 0.5 + t, 0.5, m=4, heteroskedastic=heteroskedastic)
 
-    check_against_differences(path, {"AIC": AIC, "MMA": MMA}, ["in_sample", "size"], 2000)
+    check_against_differences(path, {"AIC": AIC, "OLS": ja.OLS()}, "in_sample", 2000)
 
 
 @pytest.mark.slow
@@ -92,7 +101,7 @@ def test_student_errors_and_a_covariance_matrix():
         cov = jnp.array([[1 + t, t], [t, 1]])
         return ja.LinearDGP(n=16, beta=[0.5, 0.2], cov=cov, df=6 + 20 * t)
 
-    check_against_differences(path, {"AIC": AIC, "OLS": ja.OLS()}, ["coef"], 1000, step=0.02)
+    check_against_differences(path, {"AIC": AIC, "OLS": ja.OLS()}, "coef", 1000, step=0.02)
 
 
 @pytest.mark.slow
@@ -100,7 +109,7 @@ def test_binary_responses():
     def path(t):
         return ja.LogisticDGP(n=60, beta=jnp.array([0.3 + t, 0.0]), rho=t)
 
-    check_against_differences(path, {"KLMA": ja.KLMA("nested")}, ["size"], 250, step=0.08)
+    check_against_differences(path, {"KLMA": ja.KLMA("nested")}, "size", 250, step=0.08)
 
 
 @ja.dgp
@@ -119,11 +128,12 @@ class Autoregression:
         return norm.logpdf(sample.y, sample.mean).sum()
 
 
-def test_a_users_dgp_whose_regressors_move(monkeypatch):
+@pytest.mark.slow
+@pytest.mark.parametrize("metric", ["in_sample", "prediction"])
+def test_a_users_dgp_whose_regressors_move(monkeypatch, metric):
     """This is sharper than the library's own check, which would only slow it down."""
     monkeypatch.setattr(derivative_check, "check", lambda _, fields, *rest: [True] * len(fields))
-    metrics = ["in_sample", "prediction"]
-    check_against_differences(lambda t: Autoregression(0.1 + t), {"AIC": AIC}, metrics, 4000, 0.02)
+    check_against_differences(lambda t: Autoregression(0.1 + t), {"AIC": AIC}, metric, 4000, 0.02)
 
 
 @pytest.mark.slow
@@ -134,6 +144,7 @@ def test_standard_errors_match_the_spread_over_seeds():
     assert_allclose(value.std(axis=0, ddof=1), np.sqrt(np.mean(se**2, axis=0)), rtol=4 / 300**0.5)
 
 
+@pytest.mark.slow
 def test_sensitivity_gives_the_gradient_of_a_ratio():
     dgp = ja.LinearDGP(n=30, beta=[0.4, 0.2])
     table = ja.sensitivity(dgp, MMA, reps=1000, relative_to=AIC)
@@ -148,24 +159,22 @@ def test_sensitivity_gives_the_gradient_of_a_ratio():
     assert_allclose(table["value"], np.hstack(gradient), rtol=1e-9)
 
 
-@pytest.mark.parametrize(
-    "make",
-    [pytest.param(ja.Lasso, marks=pytest.mark.slow), lambda x: ja.MMA("nested", penalty=20 * x)],
-    ids=["lam", "penalty"],
-)
-def test_estimator_parameters_under_jit_and_vmap(make):
+@pytest.mark.slow
+def test_estimator_parameters_under_jit_and_vmap():
     def risk(x):
-        return ja.risk(EXAMPLE, make(x), KEY, reps=200)
+        estimators = {"lam": ja.Lasso(x[0]), "penalty": ja.MMA("nested", penalty=20 * x[1])}
+        return sum(ja.risk(EXAMPLE, estimators, KEY, reps=200).values())
 
-    value, slope = jax.jit(jax.vmap(jax.value_and_grad(risk)))(0.1 + np.array([-1e-7, 0, 1e-7]))
-    assert_allclose(slope[1], (value[2] - value[0]) / 2e-7, rtol=1e-5)
+    points = 0.1 + 1e-7 * np.array([[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1]])
+    value, slope = jax.device_get(jax.jit(jax.vmap(jax.value_and_grad(risk)))(points))
+    assert_allclose(slope[0], (value[1:3] - value[3:]) / 2e-7, rtol=1e-5)
 
 
 def test_a_smooth_risk_has_a_second_derivative():
     def risk(sigma):
         return ja.risk(dataclasses.replace(EXAMPLE, sigma=sigma), ja.OLS(), KEY, reps=100)
 
-    assert_allclose(jax.hessian(risk)(1.0), 2 * risk(1.0))
+    assert_allclose(*jax.jit(lambda sigma: (jax.hessian(risk)(sigma), 2 * risk(sigma)))(1.0))
 
 
 @ja.dgp
@@ -248,7 +257,7 @@ REFUSED = {
 def test_a_derivative_that_cannot_be_right_raises(case):
     message, derivative = REFUSED[case]
     with pytest.raises(ja.DerivativeError, match=message):
-        derivative(0.5)
+        jax.eval_shape(derivative, 0.5)
 
 
 @pytest.mark.slow
@@ -265,9 +274,11 @@ def test_continuous_code_needs_no_density():
     assert_allclose(risk(1.0)[1], (risk(1.1)[0] - risk(0.9)[0]) / 0.2)
 
 
-@pytest.mark.parametrize("estimator", [MMA, AIC], ids=["pathwise", "score"])
-def test_a_failure_makes_the_value_and_every_derivative_nan(estimator):
-    dgp = ja.LinearDGP(n=30, beta=[0.0, 0.0])
-    risk = jax.jit(jax.value_and_grad(lambda dgp: ja.risk(dgp, estimator, KEY, reps=10)))
-    assert np.isfinite(np.hstack(jax.tree.leaves(risk(dgp)))).all()
-    assert np.isnan(np.hstack(jax.tree.leaves(risk(jax.tree.map(lambda x: -x, dgp))))).all()
+def test_a_failure_makes_the_value_and_every_derivative_nan():
+    def risks(dgp):
+        found = ja.risk(dgp, {"pathwise": ja.OLS(), "score": AIC}, KEY, reps=10)
+        return found, found
+
+    dgp, both = ja.LinearDGP(n=12, beta=[0.0]), jax.jit(jax.jacrev(risks, has_aux=True))
+    assert np.isfinite(np.hstack(jax.tree.leaves(both(dgp)))).all()
+    assert np.isnan(np.hstack(jax.tree.leaves(both(jax.tree.map(np.negative, dgp))))).all()

@@ -17,7 +17,7 @@ import worker
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from threadpoolctl import threadpool_info, threadpool_limits
-from worker import run, run_own
+from worker import run_mixed, run_own
 
 import jaxavg as ja
 from jaxavg.backend import devices
@@ -42,7 +42,7 @@ def finish(*processes):
 
 def assert_uninterrupted(csv, reps):
     numbers = ["value", "se", "reps", "failed"]
-    assert_frame_equal(pd.read_csv(csv)[numbers], run_own(reps).table[numbers], rtol=1e-11)
+    assert_frame_equal(pd.read_csv(csv)[numbers], run_mixed(reps).table[numbers], rtol=1e-11)
 
 
 def done(folder):
@@ -52,21 +52,22 @@ def done(folder):
         return 0
 
 
+@pytest.mark.slow
 def test_a_run_holds_its_folder_until_it_is_killed_and_then_resumes_on_four_devices(tmp_path):
     out, folder = tmp_path / "out.csv", tmp_path / "state"
-    process = start(out, 10**9, "--own", "--checkpoint", folder)
+    process = start(out, 10**9, "--checkpoint", folder)
     try:
         deadline = time.monotonic() + 240
         while done(folder) < 50 and process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.01)
         with pytest.raises(ValueError, match="Another run"):
-            run_own(10**9, checkpoint=folder)
+            run_mixed(10**9, checkpoint=folder)
     finally:
         process.kill()
         process.wait()
     reps = max(archives.read(path)["done"].max() for path in folder.glob("*.npz")) + 101
     assert reps > 150
-    finish(start(out, reps, "--own", "--checkpoint", folder, JAX_NUM_CPU_DEVICES="4"))
+    finish(start(out, reps, "--checkpoint", folder, JAX_NUM_CPU_DEVICES="4"))
     assert_uninterrupted(out, reps)
 
 
@@ -74,8 +75,8 @@ def test_a_run_holds_its_folder_until_it_is_killed_and_then_resumes_on_four_devi
 def test_two_processes_give_the_same_table(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    run_own(30, checkpoint=tmp_path)
-    shared = 101, "--own", "--checkpoint", tmp_path, "--port", port
+    run_mixed(30, checkpoint=tmp_path)
+    shared = 101, "--checkpoint", tmp_path, "--port", port
     finish(*(start(tmp_path / f"{i}.csv", *shared, "--process", i) for i in range(2)))
     for i in range(2):
         assert_uninterrupted(tmp_path / f"{i}.csv", 101)
@@ -86,10 +87,9 @@ def test_a_study_and_its_replay_follow_the_callers_precision(tmp_path):
     options = {"reps": 20_000, "metrics": ["coef"], "keep_draws": True}
     with jax.enable_x64(False):
         single = ja.simulate(DGP, OLS, checkpoint=tmp_path, **options)
-    (a, a_se), (b, b_se) = (
-        study.table.loc[0, ["value", "se"]] for study in (single, ja.simulate(DGP, OLS, **options))
-    )
-    assert 1e-6 < abs(a - b) < 4 * np.hypot(a_se, b_se)
+    value, se = single.table.loc[0, ["value", "se"]]
+    assert abs(value - 1 / 10) < 4 * se
+    assert (single.draws == single.draws.astype(np.float32)).all(axis=None)
     sample = single.replay(19_000)
     coef = np.linalg.lstsq(sample.X, sample.y)[0]
     assert_allclose(single.draws.iloc[19_000], (coef - 0.5) ** 2, rtol=1e-3)
@@ -97,6 +97,7 @@ def test_a_study_and_its_replay_follow_the_callers_precision(tmp_path):
         ja.simulate(DGP, OLS, checkpoint=tmp_path, **options)
 
 
+@pytest.mark.slow
 def test_a_study_follows_the_callers_kind_of_key():
     with jax.default_prng_impl("philox4x32"):
         value = ja.simulate(DGP, OLS, reps=50, chunk=7).table["value"][0]
@@ -111,32 +112,32 @@ def test_blas_gets_its_threads_back_after_overlapping_and_interrupted_studies(mo
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    run(7)
+    run_own(7)
     with threadpool_limits(3, "blas"):
         before = threadpool_info()
         with ThreadPoolExecutor(3) as pool:
-            list(pool.map(run, [100, 2000, 500]))
+            list(pool.map(run_own, [100, 2000, 500]))
         monkeypatch.setattr(Results, "add", interrupt)
         with pytest.raises(KeyboardInterrupt):
-            run(10**9)
+            run_own(10**9)
         assert threadpool_info() == before
 
 
 def test_off_a_terminal_progress_is_a_line_now_and_then(capsys, monkeypatch):
-    run(21, progress=True)
+    run_own(21, progress=True)
     assert capsys.readouterr() == ("", "")
     monkeypatch.setattr(progress, "_LINE_INTERVAL", 0)
-    run(21, progress=True)
+    run_own(21, progress=True)
     text = capsys.readouterr().err
     assert "\r" not in text
     assert [line.split()[0] for line in text.splitlines()] == ["33%", "67%", "100%"]
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    run(21, progress=True)
+    run_own(21, progress=True)
     assert "\r" in capsys.readouterr().err
 
 
 def test_a_chunk_tallied_in_blocks_gives_the_same_table():
-    assert_frame_equal(run(3000, chunk=2048).table, run(3000).table, rtol=1e-11)
+    assert_frame_equal(run_own(3000, chunk=2048).table, run_own(3000).table, rtol=1e-11)
 
 
 @pytest.mark.parametrize("gigabytes", [8, 80])
@@ -158,13 +159,15 @@ def test_a_replication_too_large_for_memory_is_refused():
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's unit of memory")
 def test_many_cells_of_many_rows_are_lean():
-    (kilobytes,) = fresh.python("""
+    """Eight cores get more batches than memory lets them run. All at once take over 3 GB."""
+    code = """
 import resource, numpy as np, jaxavg as ja
-dgp, grid = ja.LinearDGP(n=10**6, beta=np.ones(4)), {"sigma": np.linspace(1, 2, 64)}
+dgp, grid = ja.LinearDGP(n=10**6, beta=np.ones(4)), {"sigma": np.linspace(1, 2, 18)}
 study = ja.simulate(dgp, {"JMA": ja.JMA("nested")}, grid=grid, reps=1)
 assert not study.table["failed"].any()
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-""")
+"""
+    (kilobytes,) = fresh.python(code, PYTHON_CPU_COUNT="8")
     assert int(kilobytes) < 2 * 10**6
 
 

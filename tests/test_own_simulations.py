@@ -54,24 +54,31 @@ def miss(fit, sample):
     return jnp.abs(fit.coef - sample.coef).max()
 
 
+OPTIONS = {"reps": 200, "keep": [2], "groups": ["a", "a", "b"]}
+
+
 @pytest.mark.optimised
-def test_a_users_copy_gives_the_built_in_study_and_derivatives():
-    options = {"reps": 200, "keep": [2], "groups": ["a", "a", "b"]}
+def test_a_users_copy_gives_the_built_in_study():
     pair = {"ours": ja.Smoothed("nested"), "theirs": Akaike()}
-    study = ja.simulate(LINEAR, pair, metrics=["coef", distance], keep_draws=True, **options)
+    study = ja.simulate(LINEAR, pair, metrics=["coef", distance], keep_draws=True, **OPTIONS)
     assert_allclose(study.draws, np.tile(study.draws[[("coef", "ours")]], 4), rtol=1e-9)
     sample = study.replay(3)
-    fit = ja.fit(pair["ours"], sample.X, sample.y, keep=[2], groups=options["groups"])
+    fit = ja.fit(pair["ours"], sample.X, sample.y, keep=[2], groups=OPTIONS["groups"])
     assert len(fit.weights) == 2
-    assert_allclose(study.draws.iloc[3, 0], distance(fit, sample))
+    assert_allclose(study.draws.iloc[3, 0], distance(*jax.device_get((fit, sample))))
 
-    ours = ja.sensitivity(LINEAR, ja.Smoothed("nested", penalty=2.0), metric="coef", **options)
-    theirs = ja.sensitivity(LINEAR, Akaike(), metric=distance, **options)
+
+@pytest.mark.slow
+def test_a_users_copy_gives_the_built_in_derivatives():
+    ours = ja.sensitivity(LINEAR, ja.Smoothed("nested", penalty=2.0), metric="coef", **OPTIONS)
+    theirs = ja.sensitivity(LINEAR, Akaike(), metric=distance, **OPTIONS)
     assert_frame_equal(theirs, ours.replace("penalty", "price"), atol=1e-12)
 
 
-@pytest.mark.parametrize("function", [outcome, derivative.terms])
-@pytest.mark.parametrize(("estimator", "metric"), [(Akaike(), distance), (Pretest(), miss)])
+@pytest.mark.parametrize(
+    ("function", "estimator", "metric"),
+    [(outcome, Pretest(), miss), (derivative.terms, Akaike(), distance)],
+)
 def test_rows_that_nothing_reads_are_not_in_the_program(function, estimator, metric):
     def size(n, metric):
         dgp = dataclasses.replace(LINEAR, n=n)
@@ -82,6 +89,7 @@ def test_rows_that_nothing_reads_are_not_in_the_program(function, estimator, met
     assert size(10**6, lambda fit, sample: fit.residuals.max()) > 10**6
 
 
+@pytest.mark.slow
 def test_a_gradient_on_more_rows_than_memory_holds():
     dgp = dataclasses.replace(LINEAR, n=2 * 10**9, beta=[0, 0, 0])
     table = ja.sensitivity(dgp, Pretest(), metric=miss, reps=100)
@@ -110,6 +118,7 @@ def test_rows_agree_with_everything_else():
     assert_allclose(draws["ours"], draws["theirs"])
 
 
+@pytest.mark.slow
 def test_each_replication_has_a_key_of_its_own_for_all_estimators():
     @ja.estimator
     class Noise:
@@ -144,7 +153,7 @@ class Local:
 
 
 def test_build_gives_the_built_in_study():
-    pair = {"AIC": ja.Select("nested"), "OLS": ja.OLS()}
+    pair = {"AIC": ja.Select("nested")}
     options = {"reps": 100, "relative_to": "best_model"}
     ours = ja.simulate(ja.HansenDGP(25, 1, 0.5, 4), pair, grid={"alpha": [1, 1.4]}, **options)
     theirs = ja.simulate(Local(25, 0), pair, grid={"delta": [0, 2]}, **options)
@@ -154,6 +163,7 @@ def test_build_gives_the_built_in_study():
         ja.simulate(Local(25, 0), pair, grid={"delta": [0, -9]}, reps=100)
 
 
+@pytest.mark.slow
 def test_build_gives_the_built_in_derivatives_in_its_own_fields():
     ours = ja.sensitivity(ja.HansenDGP(25, 1.4, 0.5, 4), ja.Select("nested"), reps=100)
     theirs = ja.sensitivity(Local(25, 2), ja.Select("nested"), reps=100)
@@ -191,19 +201,26 @@ def reading_metric(fit, sample):
 
 
 def by_hand(reps):
-    samples = jax.vmap(Reading().draw)(jax.random.split(KEY, reps))
-    x, y = (np.asarray(a)[:, SETTINGS.columns] for a in (samples.X, samples.y))
+    normals = jax.vmap(lambda key: jax.random.normal(key, (2, 10)))(jax.random.split(KEY, reps))
+    x, e = np.asarray(normals)[..., SETTINGS.columns].swapaxes(0, 1)
+    y = x + SETTINGS.spread * e
     errors = (x * y).sum(1) / 10 - 1
     return np.mean(sum(abs(errors) ** power for power in SETTINGS.powers))
 
 
 def test_changed_settings_are_seen(monkeypatch):
-    changes = {"powers": [1], "spread": 3.0, "columns": slice(2, 9)}
-    for name, value in [*changes.items(), ("powers", [1, 2])]:
+    def simulate():
+        return ja.simulate(Reading(), {"": reading_estimator}, metrics=[reading_metric], reps=9)
+
+    def risk():
+        return ja.risk(Reading(), reading_estimator, KEY, metric=reading_metric, reps=9)
+
+    assert_allclose([simulate().table["value"].item(), risk()], by_hand(9))
+    for name, value in {"spread": 3.0, "columns": slice(2, 9), "powers": [1, 2]}.items():
         monkeypatch.setattr(SETTINGS, name, value)
-        study = ja.simulate(Reading(), {"": reading_estimator}, metrics=[reading_metric], reps=9)
-        risk = ja.risk(Reading(), reading_estimator, KEY, metric=reading_metric, reps=9)
-        assert_allclose([study.table["value"].item(), risk], by_hand(9))
+        assert_allclose(risk(), by_hand(9))
+    study = simulate()
+    assert_allclose(study.table["value"], by_hand(9))
     monkeypatch.setattr(SETTINGS, "spread", 1.0)
     with pytest.raises(ValueError, match="has changed since the study ran"):
         study.replay(0)
@@ -219,7 +236,10 @@ def test_sensitivity_sees_an_array_changed_in_place():
     )
 
 
-@pytest.mark.parametrize("verb", ["simulate", "risk", "sensitivity"])
+@pytest.mark.parametrize(
+    "verb",
+    ["risk", *(pytest.param(v, marks=pytest.mark.slow) for v in ("simulate", "sensitivity"))],
+)
 def test_refusals_raise_in_every_verb(verb):
     def run(dgp, estimator, metric="coef", **options):
         if verb == "simulate":
@@ -271,12 +291,22 @@ def test_an_omitted_dummy_that_is_often_constant_is_no_intercept():
 type Spread = float | None
 
 
-@pytest.mark.parametrize("annotation", [Spread, int | float, ArrayLike, "Array", Any], ids=str)
-def test_a_whole_number_is_a_parameter_however_it_is_annotated(annotation):
+def annotated(annotation):
     def build(self):
         return ja.LinearDGP(n=10, beta=[1], sigma=self.s)
 
-    Noisy = ja.dgp(type("Noisy", (), {"__annotations__": {"s": annotation}, "build": build}))
+    return ja.dgp(type("Noisy", (), {"__annotations__": {"s": annotation}, "build": build}))
+
+
+@pytest.mark.parametrize("annotation", [Spread, int | float, ArrayLike, "Array", Any], ids=str)
+def test_a_whole_number_is_a_parameter_however_it_is_annotated(annotation):
+    (leaf,) = jax.tree.leaves(annotated(annotation)(4))
+    assert (leaf, np.asarray(leaf).dtype) == (4, float)
+
+
+@pytest.mark.slow
+def test_a_whole_number_has_a_derivative_and_a_grid():
+    Noisy = annotated(Spread)
     risk, gradient = jax.value_and_grad(ja.risk)(Noisy(4), ja.OLS(), KEY, reps=9)
     assert_allclose(gradient.s, risk / 2)
     table = ja.sensitivity(Noisy(4), ja.OLS(), reps=9)

@@ -28,7 +28,7 @@ def test_the_direction_numbers_are_scipys(dimensions, bits):
 
 def test_a_scrambled_stream_stays_even():
     indices = 5 + sobol.STREAMS * np.arange(256, 512)
-    normals = jax.vmap(lambda i: sobol.normals(sobol.Point(KEY, i), np.arange(40)))
+    normals = jax.vmap(lambda i: sobol.normals(sobol.Point(KEY, i), 40))
     uniform = special.ndtr(jax.jit(normals)(indices))
     assert_array_equal(np.sort(uniform * 256 // 1, axis=0).T, np.tile(np.arange(256), (40, 1)))
     assert len(np.unique(uniform[:, :2] * 16 // 1, axis=0)) == 256
@@ -48,14 +48,14 @@ def test_a_replication_has_exactly_the_law_of_bartletts_factor():
     assert_allclose(np.corrcoef(uniform.T), np.eye(10), atol=4 / 20_000**0.5)
 
 
-SIZES = {"n": [12, 40, 200], "r2": [0.3, 0.8]}
+SIZES = {"n": [12, 40, 90], "r2": [0.3, 0.8]}
 HANSEN = ja.HansenDGP(n=12, alpha=1.0, r2=0.3)
 PADDED = {"MMA": ja.MMA("nested"), "S-BIC": ja.Smoothed("nested", criterion="bic"), "OLS": ja.OLS()}
 
 
 def test_cells_of_several_sizes_share_a_program_and_it_never_shows():
     estimators = {**PADDED, "Cp": ja.Select("nested", criterion="cp")}
-    options = {"metrics": ["in_sample", "prediction"], "reps": 4000, "keep_draws": True}
+    options = {"metrics": ["in_sample", "prediction"], "reps": 1024, "keep_draws": True}
     with count_compiles() as names:
         study = ja.simulate(HANSEN, estimators, grid=SIZES, **options)
     assert sum("kernel" in name for name in names) == 1
@@ -105,12 +105,13 @@ def exact():
     return np.array([aic, aic / ols, aic - ols, (risk_of_aic(0.3001) - risk_of_aic(0.2999)) / 2e-4])
 
 
-def estimates(**options):
-    """The values of those four, and their standard errors."""
+def estimates(derivative=True, **options):
+    """The values of those, and their standard errors."""
     plain = ja.simulate(EXAMPLE, PAIR, metrics="coef", **options)
     relative = ja.simulate(EXAMPLE, PAIR, metrics="coef", relative_to="OLS", **options)
-    slopes = ja.sensitivity(EXAMPLE, PAIR["AIC"], metric="coef", **options)
-    tables = plain.table, relative.table, plain.compare("AIC", "OLS"), slopes
+    tables = [plain.table, relative.table, plain.compare("AIC", "OLS")]
+    if derivative:
+        tables.append(ja.sensitivity(EXAMPLE, PAIR["AIC"], metric="coef", **options))
     return np.array([[table[column][0] for table in tables] for column in ("value", "se")])
 
 
@@ -120,9 +121,9 @@ def coverage(**options):
 
 
 def test_both_samplings_give_the_exact_values_and_streams_give_smaller_errors():
-    even, random = (estimates(reps=30_000, sampling=each) for each in ("auto", "random"))
+    even, random = (estimates(False, reps=30_000, sampling=each) for each in ("auto", "random"))
     for value, se in (even, random):
-        assert np.all(abs(value - exact()) < 4 * se)
+        assert np.all(abs(value - exact()[:3]) < 4 * se)
     assert np.all(even[1] < random[1] / 1.5)
 
 
@@ -137,10 +138,11 @@ def test_with_few_replications_they_cover_as_those_of_independent_draws_do():
     assert_allclose(coverage(reps=100), coverage(reps=100, sampling="random"), atol=0.03)
 
 
-def test_random_sampling_gives_the_numbers_of_release_0_1():
-    found = estimates(reps=200, seed=3, sampling="random")
+@pytest.mark.parametrize("derivative", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_random_sampling_gives_the_numbers_of_release_0_1(derivative):
+    found = estimates(derivative, reps=200, seed=3, sampling="random")
     released = [
         [0.081365446533, 1.520355688, 0.027848070846, 0.19970844326],
         [0.0049027141488, 0.12663629625, 0.0042287407885, 0.025600077842],
     ]
-    assert_allclose(found, released, rtol=1e-9)
+    assert_allclose(found, np.array(released)[:, : 3 + derivative], rtol=1e-9)

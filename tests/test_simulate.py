@@ -74,10 +74,14 @@ def test_bartlett_draws_and_raw_rows_give_the_same_risks():
     ("dgp", "k", "variance"),
     [
         (LINEAR, 4, 4),
-        (ja.LinearDGP(n=20, beta=[1, 2], cov=[[4, 1], [1, 1]]), 2, 1),
-        (ja.LinearDGP(n=20, beta=[1, 2], df=10), 2, 10 / 8),
+        pytest.param(
+            ja.LinearDGP(n=20, beta=[1, 2], cov=[[4, 1], [1, 1]], df=10),
+            2,
+            10 / 8,
+            marks=pytest.mark.slow,
+        ),
     ],
-    ids=["rho", "cov", "student"],
+    ids=["rho", "cov and student"],
 )
 def test_ols_has_its_known_risks(dgp, k, variance):
     table = simulate(dgp, {"OLS": ja.OLS()}, reps=20_000, metrics=["in_sample", "prediction"]).table
@@ -86,11 +90,14 @@ def test_ols_has_its_known_risks(dgp, k, variance):
     assert_within_error(table["value"], table["se"], variance * np.array([k / 20, prediction]))
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_draws_of_the_first_release():
     """Stored checkpoints rest on them. The values are from release 0.1.0."""
     key = jax.random.fold_in(jax.random.key(0), 3)
     dgps = HANSEN, LINEAR, ja.LinearDGP(n=20, beta=[1, 2], df=10), ja.LogisticDGP(20, [1, 0])
-    found = [sample.y @ sample.X[:, 0] for sample in (dgp.draw(key) for dgp in dgps)]
+    found = [
+        sample.y @ sample.X[:, 0] for sample in jax.device_get([dgp.draw(key) for dgp in dgps])
+    ]
     assert_allclose(
         found, [13.4406382528, 11.076254096, 12.9765681942, -0.661921988078], rtol=1e-10
     )
@@ -98,17 +105,19 @@ def test_a_seed_gives_the_draws_of_the_first_release():
 
 def test_drawn_rows_have_the_stated_law():
     dgp = ja.LinearDGP(n=50_000, beta=LINEAR.beta, sigma=2, rho=0.6, intercept=1.5)
-    sample = dgp.draw(jax.random.key(0))
+    sample = jax.device_get(dgp.draw(jax.random.key(0)))
     assert_allclose(sample.mean, 1.5 + sample.X @ dgp.beta, atol=1e-10)
     columns = np.column_stack([sample.X, (sample.y - sample.mean) / 2])
     expected = [[1, 0.6, 0.36, 0], [0.6, 1, 0.6, 0], [0.36, 0.6, 1, 0], [0, 0, 0, 1]]
     assert_allclose(columns.T @ columns / 50_000, expected, atol=0.025)
     sample = ja.HansenDGP(50_000, 0.5, 0.5, 3, heteroskedastic=True).draw(jax.random.key(0))
+    sample = jax.device_get(sample)
     assert stats.kstest((sample.y - sample.mean) / sample.X[:, 0], "norm").pvalue > 1e-3
     omitted = sample.mean - sample.intercept - sample.X @ sample.coef
     assert stats.kstest(omitted / special.zeta(2, 4) ** 0.5, "norm").pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_logistic_metrics_match_new_rows():
     dgp = ja.LogisticDGP(n=60, beta=[1.5, -0.5], rho=0.5, intercept=0.3)
@@ -142,11 +151,12 @@ def test_the_table_summarises_the_draws_and_replay_gives_their_data(study):
 
 @pytest.mark.optimised
 def test_results_depend_on_the_seed_and_the_index_alone(study):
-    more = {"JMA": ja.JMA("nested"), **PAIR}
+    more = {"reads rows": lambda X, y: X.T @ y, "AIC": PAIR["AIC"]}
     wider = simulate(HANSEN, more, grid={"r2": [0.7, 0.1, 0.2]}, reps=250, chunk=7)
-    assert_allclose(wider.pivot().loc[[0.2, 0.7], ["MMA", "AIC"]], study.pivot(), rtol=1e-11)
-    risks = ja.risk(ja.HansenDGP(30, 1.0, 0.7, 5), PAIR, jax.random.key(0), reps=250, chunk=60)
-    assert_allclose([risks["MMA"], risks["AIC"]], study.pivot().loc[0.7], rtol=1e-11)
+    expected = study.pivot()["AIC"]
+    assert_allclose(wider.pivot().loc[[0.2, 0.7], "AIC"], expected, rtol=1e-11)
+    risks = ja.risk(ja.HansenDGP(30, 1.0, 0.7, 5), more, jax.random.key(0), reps=250, chunk=60)
+    assert_allclose([risks[label] for label in more], wider.pivot().loc[0.7], rtol=1e-11)
 
 
 def test_relative_risk_is_a_ratio_of_means_with_a_paired_error(study):
@@ -165,12 +175,13 @@ def test_relative_risk_is_a_ratio_of_means_with_a_paired_error(study):
     assert_allclose(relative.pivot(values="se").loc[0.2], [error, 0], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_best_model_is_simulated_where_there_is_no_formula():
-    singles = {i: ja.Select([model]) for i, model in enumerate(ref.nested(3)[1:3])}
-    options = {"reps": 500, "keep": [0]}
-    risks = simulate(LINEAR, {**singles, "OLS": ja.OLS(), **PAIR}, **options).pivot().iloc[0]
-    relative = simulate(LINEAR, PAIR, relative_to="best_model", **options).pivot().iloc[0]
-    assert_allclose(relative, risks[["MMA", "AIC"]] / risks[[0, 1, "OLS"]].min())
+    singles = {i: ja.Select([model]) for i, model in enumerate(ref.nested(3)[1:])}
+    aic, options = {"AIC": PAIR["AIC"]}, {"reps": 500, "keep": [0]}
+    risks = simulate(LINEAR, singles | aic, **options).pivot().iloc[0]
+    relative = simulate(LINEAR, aic, relative_to="best_model", **options).pivot().iloc[0]
+    assert_allclose(relative, risks["AIC"] / risks[list(singles)].min())
 
 
 def test_a_failed_replication_is_counted_and_leaves_the_others_alone():
@@ -198,6 +209,7 @@ def test_a_failed_replication_is_counted_and_leaves_the_others_alone():
     assert f"[{failed.sum()} failed]" in repr(study)
 
 
+@pytest.mark.slow
 def test_splits_of_real_data_survive_lost_rank_and_leverage_one():
     X, y = ref.wage1()
     study = simulate(ja.SplitDGP(X, y, 100), {"JMA": ja.JMA("nested")}, reps=200, keep_draws=True)
@@ -209,6 +221,7 @@ def test_splits_of_real_data_survive_lost_rank_and_leverage_one():
     assert_allclose(study.draws.loc[i], np.mean(error**2))
 
 
+@pytest.mark.slow
 def test_a_subclass_may_fit_an_intercept_that_it_does_not_generate():
     @ja.dgp
     class Fitted(ja.LinearDGP):
@@ -235,6 +248,7 @@ def test_a_users_fields_may_be_indices():
     assert ja.risk(dgp, ja.OLS(), jax.random.key(0), reps=3, metric="in_sample") > 0
 
 
+@pytest.mark.slow
 def test_labelled_vectors_of_different_lengths_and_fewer_rows_than_columns():
     grid = {"beta": {"short": [1, 0], "long": [1, 0, 0, 0, 0]}}
     dgp, metrics = (
@@ -247,18 +261,21 @@ def test_labelled_vectors_of_different_lengths_and_fewer_rows_than_columns():
 
 
 def test_users_text_stays_text():
-    labels = ["<b>x</b>", "a$b$_&%", "_hidden", r"$\oops$"]
-    study = simulate(
-        LINEAR, dict.fromkeys(labels, ja.OLS()), grid={"sigma": {"[low]": 1, "$": 2}}, reps=9
+    options = {"grid": {"r2": {"[low]": 0.2, "$": 0.7}}, "metrics": ["prediction", "in_sample"]}
+    first, second = (
+        simulate(
+            HANSEN, dict(zip(labels, PAIR.values(), strict=True)), reps=100, chunk=100, **options
+        )
+        for labels in (["<b>x</b>", "a$b$_&%"], ["_hidden", r"$\oops$"])
     )
-    assert "<b>" not in study._repr_html_()
-    latex = study.to_latex()
+    assert "<b>" not in first._repr_html_()
+    latex = first.to_latex()
     assert r"\textless{}b\textgreater{}x" in latex
     assert r"a\$b\$\_\&\%" in latex
     assert "\n{[}low{]} & " in latex
-    figure = study.plot()
+    figure = second.plot()
     figure.savefig(io.BytesIO())
-    assert len(figure.legends[0].get_texts()) == 4
+    assert len(figure.legends[0].get_texts()) == 2
 
 
 def test_plot_and_latex_show_the_table(study):

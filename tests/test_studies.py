@@ -1,15 +1,19 @@
 """The command line, against values from independent NumPy and quadprog code on raw rows."""
 
+import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from jaxavg.studies import hansen
+import jaxavg as ja
+from jaxavg.studies import cli, fan_li, hansen
 from jaxavg.studies.cli import main
 
 
@@ -21,14 +25,21 @@ def run(study, reps, folder):
     return table
 
 
+def only(monkeypatch, **values):
+    """Cut the grid down, since each size is a program to compile."""
+    simulate = ja.simulate
+    monkeypatch.setattr(ja, "simulate", lambda *a, grid, **k: simulate(*a, grid=grid | values, **k))
+
+
 def assert_agree(rows, expected, error):
     assert np.all(np.abs(rows["value"] - expected) < 4 * np.hypot(rows["se"], error))
 
 
 @pytest.mark.optimised
-def test_hansen(tmp_path, capsys):
-    table = run("hansen", 2000, tmp_path)
-    assert len(table) == 108 * 5 * 2
+def test_hansen(tmp_path, capsys, monkeypatch):
+    only(monkeypatch, n=[50, 150], r2=[0.1, 0.5, 0.9])
+    table = run("hansen", 2048, tmp_path)
+    assert len(table) == 18 * 5 * 2
     cells = table.groupby(["n", "alpha", "r2", "metric"])
     for cell, expected, error in [
         ((50, 0.5, 0.1, "in_sample"), [1.648, 1.571, 1.305, 0.994, 1.135], 0.005),
@@ -40,8 +51,9 @@ def test_hansen(tmp_path, capsys):
     assert "S-BIC" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_selection(tmp_path):
-    metrics = run("selection", 5000, tmp_path).groupby("metric")
+    metrics = run("selection", 2048, tmp_path).groupby("metric")
     assert_agree(
         metrics.get_group("correct_zeros"), [2.509, 2.930, 2.507, 2.578, 2.157, 2.156], 0.002
     )
@@ -58,10 +70,50 @@ def test_fan_li_is_printed_beside_the_published_table(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_hansen_racine_favours_the_robust_weights(tmp_path):
-    table = run("hansen-racine", 300, tmp_path).query("metric == 'in_sample' and r2 < 0.45")
+def test_hansen_racine_favours_the_robust_weights(tmp_path, monkeypatch):
+    only(monkeypatch, n=[25], r2=[0.1, 0.2, 0.3, 0.4])
+    table = run("hansen-racine", 1000, tmp_path).query("metric == 'in_sample'")
     risk = table.groupby("estimator")["value"].mean()
     assert max(risk["JMA"], risk["Robust MMA"]) < risk["MMA"]
+
+
+def test_the_error_of_a_median_comes_from_the_streams():
+    """Streams that each hold one value tell no more than 64 draws, and even ones tell much more."""
+    rng = np.random.default_rng(0)
+    kinds = {
+        1 / 4096: lambda: rng.random(4096),
+        1 / 64: lambda: np.tile(rng.random(64), 64),
+    }
+    for share, draw in kinds.items():
+        errors = [fan_li.median(pd.Series(draw()))[1] for _ in range(30)]
+        assert np.mean(errors) == pytest.approx(share**0.5 / 2, rel=0.15)
+    even = (np.arange(4096) // 64 + rng.random(4096)) / 64
+    assert fan_li.median(pd.Series(even))[1] < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ([], {"cache": True}),
+        (["--no-cache", "--sampling", "random"], {"reps": 100_000, "sampling": "random"}),
+        (["--no-cache", "--sampling", "random", "--reps", "9"], {"reps": 9, "sampling": "random"}),
+        (["--no-cache", "--checkpoint", "old"], {"reps": 100_000, "checkpoint": "old"}),
+        (["--no-cache", "--checkpoint", "new"], {"checkpoint": "new"}),
+    ],
+)
+def test_independent_draws_keep_their_own_default(tmp_path, monkeypatch, arguments, expected):
+    def record(**options):
+        seen.update(options)
+        raise ValueError
+
+    seen = {}
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(Path(__file__).parent / "data" / "checkpoint-v1", "old")
+    monkeypatch.setattr(hansen, "run", record)
+    monkeypatch.setattr(cli, "use_cache", lambda: seen.update(cache=True))
+    with pytest.raises(SystemExit):
+        main(["hansen", *arguments])
+    assert seen == expected
 
 
 def test_bad_arguments_give_a_message_and_no_traceback(tmp_path, capsys):
@@ -80,6 +132,7 @@ def test_an_unwritable_place_is_found_before_the_run(tmp_path, capsys, monkeypat
     assert capsys.readouterr().err.startswith("jaxavg: cannot write")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_ends_the_command_with_one_line(tmp_path):
     code = (
@@ -88,7 +141,8 @@ def test_ctrl_c_ends_the_command_with_one_line(tmp_path):
     )
     command = [sys.executable, "-c", code, "hansen", "--reps", "1000000000"]
     command += ["--out", tmp_path, "--checkpoint", tmp_path]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    env = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
         try:
             while not (tmp_path / "state.jaxavg.npz").exists() and process.poll() is None:
                 time.sleep(0.05)

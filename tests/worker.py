@@ -1,6 +1,6 @@
 """Small studies, which the stored checkpoints hold and other processes run.
 
-Usage: python worker.py OUT REPS [--own] [--checkpoint DIR] [--port P --process I]
+Usage: python worker.py OUT REPS [--checkpoint DIR] [--port P --process I]
 """
 
 import argparse
@@ -61,11 +61,22 @@ def run_fragile(reps, reverse=False, **options):
         return run(reps, **defaults | options)
 
 
+def run_mixed(reps, **options):
+    """A cell in Sobol streams and one of independent draws. The metric fails now and then."""
+
+    def fragile(fit, sample):
+        return jnp.where(fit.coef[0] > 1, jnp.nan, fit.coef[0])
+
+    design = {"dgp": ja.LinearDGP(n=9, beta=[0.5]), "grid": {"df": [None, 5.0]}}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "'OLS' failed")
+        return run(reps, estimators={"OLS": ja.OLS()}, metrics=[fragile], **design, **options)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("out")
     parser.add_argument("reps", type=int)
-    parser.add_argument("--own", action="store_true")
     parser.add_argument("--checkpoint")
     parser.add_argument("--port")
     parser.add_argument("--process", type=int)
@@ -78,5 +89,5 @@ if __name__ == "__main__":
             coordinator_bind_address=f"127.0.0.1:{args.port}",
             cluster_detection_method="deactivate",
         )
-    study = (run_own if args.own else run)(args.reps, checkpoint=args.checkpoint)
+    study = run_mixed(args.reps, checkpoint=args.checkpoint)
     study.table.to_csv(args.out, index=False)

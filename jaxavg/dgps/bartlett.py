@@ -15,6 +15,8 @@ from jax.typing import ArrayLike
 from jaxavg.backend.linalg import barrier
 from jaxavg.dgps import keys, sobol
 
+_EVEN_PAIRS = 45  # of regressors: those among the first ten. More lower the variance little
+
 
 @partial(jax.jit, static_argnums=(1, 2))
 def random_factor(key: Array, n: int, size: int) -> Array:
@@ -33,36 +35,38 @@ def sobol_factor(
 ) -> Array:
     """The same for k regressors and then some columns of errors.
 
-    The numbers that matter come from `point`: the errors' columns and the diagonal. There is `room`
-    for more than k regressors, whose rows and columns are 0. Every list of draws here has the
-    regressors last and in order, so that no number depends on that room.
+    The numbers that matter come from `point`, whose first coordinates are the most even. In order:
+    the errors' own triangle, each of their columns, the diagonal, and the first regressors' pairs.
+    There is `room` for more than k regressors, whose rows and columns are 0. Every list of draws
+    here has the regressors last and in order, so that no number depends on that room.
     """
-    regressor, error = np.arange(room), room + np.arange(errors)
-    corner = room + np.array(np.triu_indices(errors))
-    in_row = np.column_stack([np.tile(error, (room, 1)), regressor])
-    rows, columns = np.hstack([corner, [regressor.repeat(errors + 1), in_row.ravel()]])
-    # The first dimensions are the most even, so those after the corner's go a column at a time.
-    later = len(corner.T) + regressor[:, None] + k * np.arange(errors + 1)
-    even = sobol.normals(point, jnp.append(np.arange(len(corner.T)), later))
+    size, regressor = room + errors, np.arange(room)
+    later, earlier = np.tril_indices(room, -1)
+    pair, corner = np.arange(len(later)), errors * (errors + 1) // 2
+    is_even = pair < _EVEN_PAIRS
+    even = sobol.normals(point, dimensions(room, errors))
+    numbers = jnp.append(even, barrier(jax.random.normal(key, (np.sum(~is_even),))))
 
-    on_diagonal = rows == columns
+    # An entry's place among the numbers is its offset, after some blocks of length k.
+    offset, blocks = np.zeros((2, size, size), int)
+    offset[room:, room:][np.triu_indices(errors)] = np.arange(corner)
+    offset[:room, room:], blocks[:room, room:] = corner + regressor[:, None], np.arange(errors)
+    offset[regressor, regressor], blocks[regressor, regressor] = corner + regressor, errors
+    offset[earlier, later] = pair + np.where(is_even, corner, len(even) - _EVEN_PAIRS)
+    blocks[earlier, later] = (errors + 1) * is_even
+    place = offset + k * blocks
+
+    before = jnp.append(k + np.arange(errors), jnp.minimum(regressor, k))
+    squares = chi_square(key, n - before, even[jnp.roll(place.diagonal(), errors)])
+    diagonal = jnp.roll(jnp.sqrt(squares), -errors)
     is_real = jnp.append(regressor < k, np.ones(errors, bool))
-    before = jnp.append(jnp.minimum(regressor, k), k + np.arange(errors))
-    diagonal = jnp.sqrt(chi_square(key, n - before[rows[on_diagonal]], even[on_diagonal]))
-    other_columns, other_rows = np.tril_indices(room, -1)
-    others = barrier(jax.random.normal(key, (len(other_rows),)))
-
-    place = np.zeros((room + errors,) * 2, int)
-    place[rows, columns] = 1 + np.arange(len(even))
-    place[rows[on_diagonal], columns[on_diagonal]] = 1 + len(even) + np.arange(len(diagonal))
-    place[other_rows, other_columns] = 1 + len(even) + len(diagonal) + np.arange(len(others))
-    numbers = jnp.concatenate([jnp.zeros(1), even, diagonal, others])
-    return numbers[place * (is_real[:, None] & is_real)]
+    factor = jnp.where(np.eye(size, dtype=bool), diagonal, numbers[place])
+    return barrier(jnp.triu(factor * (is_real[:, None] & is_real)))
 
 
 def dimensions(k: int, errors: int) -> int:
     """How many of a point's coordinates `sobol_factor` takes."""
-    return (errors + 1) * k + errors * (errors + 1) // 2
+    return errors * (errors + 1) // 2 + (errors + 1) * k + min(k * (k - 1) // 2, _EVEN_PAIRS)
 
 
 def chi_square(key: Array, df: np.ndarray | Array, first: Array | None = None) -> Array:

@@ -12,7 +12,7 @@ ROTATION = np.uint32(2**31)
 ERRORS = np.uint32(2**31 + 1)  # those that are not among the normal columns
 FIRST_ATTEMPT = np.uint32(2**31 + 2)  # of a rejection sampler, which counts up from here
 ESTIMATORS = np.uint32(3 * 2**30)
-FIRST_STREAM = np.uint32(2**31)  # is folded into the study's key, above every replication's index
+SCRAMBLES = np.uint32(2**31)  # is folded into the study's key, above every replication's index
 
 
 def replication_key(key: Array, index: Array | int) -> Array:

@@ -32,15 +32,14 @@ class Point(NamedTuple):
     replication: ArrayLike
 
 
-def normals(point: Point, dimensions: np.ndarray | Array) -> Array:
-    """Independent standard normals, from these distinct coordinates, all below their number."""
+def normals(point: Point, dimensions: int) -> Array:
+    """Independent standard normals, from the point's first coordinates."""
     number, stream = jnp.divmod(jnp.asarray(point.replication, np.uint32), np.uint32(STREAMS))
-    directions = direction_numbers(len(dimensions))
-    digits = reduce(
-        xor, (jnp.asarray(row)[dimensions] * (number >> b & 1) for b, row in enumerate(directions))
-    )
-    key = jax.random.fold_in(point.key, keys.FIRST_STREAM + stream)
-    seed, rest = barrier(jax.random.bits(key, (len(dimensions), 2), np.uint32)).T
+    directions = direction_numbers(dimensions)
+    digits = reduce(xor, (row * (number >> b & 1) for b, row in enumerate(directions)))
+    key = jax.random.fold_in(point.key, keys.SCRAMBLES)
+    scrambles = barrier(jax.random.bits(key, (dimensions, 2, STREAMS), np.uint32).T)
+    seed, rest = scrambles[stream]
     uniform = _as_uniform(barrier(_reversed(_scrambled(digits, seed, rest))), rest)
     return barrier(lax.erf_inv(uniform) * 2**0.5)
 
