@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.harness import Race, Timed, once, row, within_error
+from benchmarks.precision import INDEPENDENT, TO_THE_ERROR, as_precise, to_the_error
 
 
 def setting(route):
@@ -34,6 +35,28 @@ def gradient(route, reps):
     return Race(ours, {"risk alone": lambda: float(alone(dgp))}, np.testing.assert_allclose)
 
 
+@row(f"Gradient of AIC's risk in 20 betas, {TO_THE_ERROR}")
+def gradient_to_the_error(reps=49_152):
+    jax, ja, dgp, aic = setting("AIC")
+    slopes = jax.jit(jax.grad(ja.risk), static_argnames="reps")
+
+    def run(reps):
+        return np.asarray(slopes(dgp, aic, jax.random.key(0), reps=reps).beta)
+
+    def independent():
+        return np.asarray(random_slopes(dgp, aic, jax.random.key(0)).beta)
+
+    def errors(**options):
+        return ja.sensitivity(dgp, aic, **options)["se"][:20]
+
+    def agree(ours, theirs):
+        theirs = theirs, errors(reps=INDEPENDENT, sampling="random")
+        as_precise((ours, errors(reps=reps)), theirs, INDEPENDENT)
+
+    random_slopes = jax.jit(jax.grad(partial(ja.risk, reps=INDEPENDENT, sampling="random")))
+    return Race(to_the_error(run, reps, INDEPENDENT), {'`sampling="random"`': independent}, agree)
+
+
 @row("`sensitivity`, AIC, 20 betas, 100,000 replications", route="AIC")
 @row("`sensitivity`, MMA, 20 betas, 100,000 replications", route="MMA")
 def accuracy(route, reps=10**5, step=0.01):
@@ -55,7 +78,8 @@ def accuracy(route, reps=10**5, step=0.01):
         seconds, study = once(partial(run, reps=reps))
         losses = study.draws.to_numpy().reshape(20, 2, reps)
         slopes = (losses[:, 0] - losses[:, 1]) / (2 * step)
-        value, se = slopes.mean(axis=1), slopes.std(axis=1) / reps**0.5
+        by_stream = slopes[:, : reps // 64 * 64].reshape(20, -1, 64).mean(axis=1)
+        value, se = slopes.mean(axis=1), by_stream.std(axis=1, ddof=1) / 64**0.5
         return Timed(seconds * np.mean(se**2) / np.mean(ours()[1] ** 2), (value, se))
 
     return Race(ours, {"finite differences, to the same error": differences}, within_error)

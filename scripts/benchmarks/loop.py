@@ -71,7 +71,7 @@ def five(design, y):
 
 
 def hansen_cell(rng, reps, estimate, n, alpha, r2):
-    """(reps, estimators) prediction losses. The in-sample loss is computed too, for its cost."""
+    """(reps, 2 estimators) each one's in-sample loss, then its prediction loss."""
     m, scale = round(3 * n ** (1 / 3)), 2 * alpha * r2 / (1 - r2)
     theta, tail = (
         scale**0.5 * np.arange(1, m + 1) ** (-alpha - 0.5),
@@ -84,8 +84,8 @@ def hansen_cell(rng, reps, estimate, n, alpha, r2):
         mean = rows[:, :m] @ theta + tail**0.5 * rows[:, m]
         coef = np.atleast_2d(estimate(rows[:, :m], mean + rows[:, m + 1]))
         in_sample = np.mean((coef @ rows[:, :m].T - mean) ** 2, axis=1)
-        losses.append([np.sum((coef - theta) ** 2, axis=1) + tail, in_sample])
-    return np.array(losses)[:, 0]
+        losses.append([in_sample, np.sum((coef - theta) ** 2, axis=1) + tail])
+    return np.swapaxes(losses, 1, 2).reshape(reps, -1)
 
 
 def logistic_cell(rng, reps, n, beta):

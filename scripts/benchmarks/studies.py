@@ -12,43 +12,58 @@ import numpy as np
 
 from benchmarks import loop
 from benchmarks.harness import Race, Timed, row, rscript, within_error
+from benchmarks.precision import INDEPENDENT, TO_THE_ERROR, as_precise, to_the_error
 
 R2 = [i / 10 for i in range(1, 10)]
+METRICS = ["in_sample", "prediction"]
 
 
-def runner(dgp, estimators, **options):
+def runner(dgp, estimators, reps, **options):
     import jaxavg as ja
 
-    def run():
-        table = ja.simulate(dgp, estimators, progress=False, **options).table
+    def run(reps=reps):
+        table = ja.simulate(dgp, estimators, reps=reps, progress=False, **options).table
         assert not table["failed"].any()
         return table["value"].to_numpy(), table["se"].to_numpy()
 
     return run
 
 
-def command(study):
+def command(study, *options, home=None):
+    """The table. Compiled programs are kept under `home`, which is by default empty."""
     with tempfile.TemporaryDirectory() as out:
-        arguments = [sys.executable, "-m", "jaxavg", study, "--out", out]
-        subprocess.run(arguments, capture_output=True, check=True)
+        arguments = [sys.executable, "-m", "jaxavg", study, "--out", out, *options]
+        env = os.environ | {"XDG_CACHE_HOME": home.name if home else out}
+        subprocess.run(arguments, env=env, capture_output=True, check=True)
         return np.genfromtxt(f"{out}/{study}.csv", delimiter=",", names=True, dtype=None)
 
 
-@row("`jaxavg hansen`, whole command")
-def hansen():
+@row(f"`jaxavg hansen` {TO_THE_ERROR}, second process", new=True, cached=True)
+@row(f"`jaxavg hansen` {TO_THE_ERROR}, empty cache", cached=False)
+def hansen(cached, each=200):
     cells = list(itertools.product([loop.five], [50, 150, 400, 1000], [0.5, 1.0, 1.5], R2))
+    home = tempfile.TemporaryDirectory() if cached else None
+    if cached:
+        command("hansen", home=home)
 
     def agree(table, theirs):
         import jaxavg as ja
 
-        dgps = [ja.HansenDGP(*cell[1:]) for cell in cells]
-        nested = [np.tri(d.width, d.width - 1, -1, dtype=bool) for d in dgps]
-        best = [d.model_risks(m, "prediction").min() for d, m in zip(dgps, nested, strict=True)]
-        ours = table[table["metric"] == "prediction"]
-        within_error([ours[name] * np.repeat(best, 5) for name in ("value", "se")], theirs)
+        best = [
+            [dgp.model_risks(np.tri(dgp.width, dgp.width - 1, -1, bool), m).min() for m in METRICS]
+            for dgp in (ja.HansenDGP(*cell[1:]) for cell in cells)
+        ]
+        ours = [table[name] * np.tile(best, 5).ravel() for name in ("value", "se")]
+        as_precise(ours, theirs, each * os.cpu_count())
 
-    peer = partial(loop.on_every_core, loop.hansen_cell, cells, 500, 100_000)
-    return Race(partial(command, "hansen"), {"the loop": peer}, agree, warm=False)
+    peer = partial(loop.on_every_core, loop.hansen_cell, cells, each, INDEPENDENT)
+    return Race(partial(command, "hansen", home=home), {"the loop": peer}, agree, warm=False)
+
+
+@row("Variance over Hansen's 108 cells and five estimators, 16,384 replications")
+def variance():
+    ours = partial(command, "hansen", "--reps", "16384")
+    return Race(ours, warm=False, errors=lambda table: table["se"])
 
 
 @row("`jaxavg fan-li`, whole command", study="fan-li")
@@ -59,18 +74,30 @@ def other_commands(study):
 
 
 @row("Nested JMA, 9 cells, n = 1,000, 1,000 replications", kind="JMA", n=1000, reps=1000)
-@row("Nested JMA, 9 cells, n = 400, 2,000 replications", kind="JMA", n=400, reps=2000)
-@row("Nested JMA, 9 cells, n = 150, 5,000 replications", kind="JMA", n=150, reps=5000)
 @row("Nested MMA, 9 cells, n = 1,000, 100,000 replications", kind="MMA", n=1000, reps=100_000)
 @row("Nested MMA, 9 cells, n = 150, 100,000 replications", kind="MMA", n=150, reps=100_000)
 def nested(kind, n, reps):
+    ours, cells = nested_study(kind, n, reps)
+    peer = partial(loop.on_every_core, loop.hansen_cell, cells, 400, reps)
+    return Race(ours, {"the loop": peer}, within_error)
+
+
+@row(f"Nested JMA, 9 cells, n = 400, {TO_THE_ERROR}", n=400)
+@row(f"Nested JMA, 9 cells, n = 150, {TO_THE_ERROR}", n=150)
+def jackknife(n, reps=16_384, each=1000):
+    run, cells = nested_study("JMA", n, reps)
+    peer = partial(loop.on_every_core, loop.hansen_cell, cells, each, INDEPENDENT)
+    agree = partial(as_precise, draws=each * os.cpu_count())
+    return Race(to_the_error(run, reps, timed=4000), {"the loop": peer}, agree)
+
+
+def nested_study(kind, n, reps):
+    """jaxavg's runner, and the loop's cells."""
     import jaxavg as ja
 
     estimators = {kind: getattr(ja, kind)("nested")}
-    ours = runner(ja.HansenDGP(n, 1.0, 0.5), estimators, grid={"r2": R2}, reps=reps)
-    cells = [(getattr(loop, kind.lower()), n, 1.0, r2) for r2 in R2]
-    peer = partial(loop.on_every_core, loop.hansen_cell, cells, 400, reps)
-    return Race(ours, {"the loop": peer}, within_error)
+    run = runner(ja.HansenDGP(n, 1.0, 0.5), estimators, reps, grid={"r2": R2}, metrics=METRICS)
+    return run, [(getattr(loop, kind.lower()), n, 1.0, r2) for r2 in R2]
 
 
 @row("Nested MMA, M = 16, n = 1,500, 100,000 replications", n=1500, reps=10**5)
