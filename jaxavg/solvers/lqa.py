@@ -18,6 +18,9 @@ from jaxavg.solvers.supports import damping, effective_df, safe_damping
 
 _LIMIT = 2000  # steps of either iteration
 _LEADING = 6  # LQA steps that choose the basin, before exact steps finish
+# Columns up to which flipped pivots stand in for an indefinite Hessian. The stand-in can decide
+# which stationary point is reached, so results depend on this number.
+_FEW = 8
 _SQUARED_STEP = 1e-6  # thresholded LQA stops below this, if the coefficients' size is about 1
 # As a share of that size, squared, the bound is at most the first of these and at least the second.
 # Otherwise it would be too loose for tiny coefficients, and out of reach for huge ones.
@@ -90,10 +93,29 @@ def _solve(loss: Loss, ridge: Array | float, b: Array, side: Array) -> Array:
     return solve_psd(restrict(loss.gram.block(slice(None)), b != 0, ridge), side)
 
 
-def _solve_downhill(loss: Loss, curvature: Array, b: Array, side: Array) -> Array:
-    """The same for a negative `curvature`. Where it leaves no minimum, G alone stands in."""
+def _solve_downhill(loss: Loss, curvature: Array, b: Array, side: Array, few: Array) -> Array:
+    """The same for a negative `curvature`. Where it leaves no minimum, a definite matrix stands in.
+
+    If only the first `_FEW` columns count, that has its negative pivots flipped. Otherwise it is G.
+    """
+
+    def by_stand_in() -> Array:
+        H = restrict(loss.gram.block(slice(_FEW)), b[:_FEW] != 0, curvature[:_FEW])
+        flipped = curvature.at[:_FEW].add(_flips(H))
+        return _solve(loss, jnp.where(few, flipped, safe_damping(len(b))), b, side)
+
     x = _solve(loss, curvature, b, side)
-    return when(jnp.isnan(x.ravel()[0]), lambda: _solve(loss, safe_damping(len(b)), b, side), x)
+    return when(jnp.isnan(x.ravel()[0]), by_stand_in, x)
+
+
+def _flips(H: Array) -> Array:
+    """What to add to the diagonal of H, for each negative pivot to change sign."""
+
+    def eliminate(H: Array, j: Array) -> tuple[Array, Array]:
+        pivot = jnp.maximum(jnp.abs(H[j, j]), safe_damping(len(H)))
+        return H - jnp.outer(H[j], H[j]) / pivot, pivot - H[j, j]
+
+    return lax.scan(eliminate, H, jnp.arange(len(H)))[1]
 
 
 def _lqa_step(
@@ -191,14 +213,14 @@ def _coordinate_cycle(loss: Loss, penalty: FoldedConcave, b: Array, allowed: Arr
     return lax.fori_loop(0, len(b), update, b)
 
 
-def _newton_step(loss: Loss, penalty: FoldedConcave, b: Array) -> tuple[Array, Array]:
+def _newton_step(loss: Loss, penalty: FoldedConcave, b: Array, few: Array) -> tuple[Array, Array]:
     """A step that lowers the objective on b's support, and whether it stopped at a zero.
 
     The objective is quadratic until a coefficient reaches 0 or a knot, so the step is exact.
     """
     descent = (loss.correlations(b) - penalty.derivative(b) * jnp.sign(b)) * (b != 0)
     curvature = penalty.curvature(b)
-    move = _solve_downhill(loss, curvature + damping(len(b)), b, descent)
+    move = _solve_downhill(loss, curvature + damping(len(b)), b, descent, few)
     gain, convex = jnp.sum(descent * move), jnp.sum(move * loss.gram.times(move))
     bend = convex + jnp.sum(curvature * move**2)
 
@@ -229,7 +251,7 @@ def _stationary(
         old, just_left = state
         # A column that has just left stays out until the rest have settled, or the two zigzag.
         b = jnp.where(just_left, old.b, _coordinate_cycle(loss, penalty, old.b, allowed))
-        b, just_left = _newton_step(loss, penalty, b)
+        b, just_left = _newton_step(loss, penalty, b, ~jnp.any(allowed[_FEW:]))
         b = jnp.where(old.converged, old.b, jnp.where(jnp.abs(b) > loss.tolerance(b) / 16, b, 0))
         return _Iterate(b, holds(b), old.steps + 1), just_left
 
@@ -258,13 +280,14 @@ def stationary(
 @stationary.defjvp
 def _stationary_jvp(primals: _Arguments, tangents: _Arguments) -> tuple[Any, Any]:
     (path, certified), (loss, penalty) = stationary(*primals), primals[:2]
+    few = ~jnp.any(primals[3][_FEW:])
 
     def conditions(loss: Loss, penalty: FoldedConcave) -> Array:
         gradients = penalty.for_each_lam(lambda one, b: one.derivative(b) * jnp.sign(b), path)
         return (loss.correlations(path) - gradients) * (path != 0)
 
     def change(one: FoldedConcave, b: Array, push: Array) -> Array:
-        return _solve_downhill(loss, one.curvature(b), b, jnp.eye(len(b))) @ push
+        return _solve_downhill(loss, one.curvature(b), b, jnp.eye(len(b)), few) @ push
 
     push = jax.jvp(conditions, primals[:2], tangents[:2])[1]
     no_change = np.zeros(certified.shape, jax.dtypes.float0)
