@@ -5,6 +5,7 @@ fits then fail.
 """
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
@@ -14,7 +15,7 @@ import jaxavg as ja
 from jaxavg.estimators.data import Data
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.spec import Spec
-from jaxavg.solvers import active_set, coordinate_descent, simplex
+from jaxavg.solvers import active_set, coordinate_descent, iteration, simplex
 
 LISTED = ref.all_subsets(6)[np.random.default_rng(0).choice(64, 12, replace=False)]
 CASES = {
@@ -24,34 +25,33 @@ CASES = {
     "Lasso": (ja.Lasso(tune="bic", solver="jaxopt"), 60, 20),
     "wide Lasso": (ja.Lasso([0.4, 0.3], tune="bic", solver="jaxopt"), 40, 600),
 }
-SLOW = {"all subsets", "wide Lasso"}
-
-
-def fits_without_repair(monkeypatch, case):
-    """Ten ordinary data sets, and their fits from a program that no other test has compiled."""
-    estimator, n, p = CASES[case]
-    for module in simplex, active_set:
-        monkeypatch.setattr(module, "step_limit", lambda unknowns: 1)
-    fit = jax.jit(lambda X, y: Data(Problem.from_rows(Spec.build(p), X, y)).fit(estimator))
-    return [(*data, fit(*data)) for data in (ref.random_data(seed, n, p) for seed in range(10))]
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_ordinary_problems_need_no_repair(monkeypatch, case):
-    for X, y, fit in fits_without_repair(monkeypatch, case):
-        assert fit.ok
-        if case == "listed":
-            _, k, e = ref.candidates(X, y, LISTED)
-            assert ref.gap(e, 2 * k, fit.weights) < 1e-12
+SLOW = {"listed", "all subsets", "wide Lasso"}
 
 
 @pytest.mark.parametrize(
     "case", [pytest.param(case, marks=[pytest.mark.slow] * (case in SLOW)) for case in CASES]
 )
-def test_without_jaxopt_they_do(monkeypatch, case):
-    for module in simplex, coordinate_descent:
-        monkeypatch.setattr(module, "iterate", lambda update, start, state, stop: start)
-    assert sum(bool(fit.ok) for *_, fit in fits_without_repair(monkeypatch, case)) <= 1
+def test_ordinary_problems_need_no_repair_unless_jaxopt_is_taken_out(monkeypatch, case):
+    estimator, n, p = CASES[case]
+    for module in simplex, active_set:
+        monkeypatch.setattr(module, "step_limit", lambda unknowns: 1)
+
+    @jax.jit
+    def fit(X, y, with_jaxopt):
+        def iterate(update, start, state, stop):
+            return jnp.where(with_jaxopt, iteration.iterate(update, start, state, stop), start)
+
+        for module in simplex, coordinate_descent:
+            monkeypatch.setattr(module, "iterate", iterate)
+        return Data(Problem.from_rows(Spec.build(p), X, y)).fit(estimator)
+
+    samples = [ref.random_data(seed, n, p) for seed in range(10)]
+    for X, y in samples:
+        assert fit(X, y, True).ok
+        if case == "listed":
+            _, k, e = ref.candidates(X, y, LISTED)
+            assert ref.gap(e, 2 * k, fit(X, y, True).weights) < 1e-12
+    assert sum(bool(fit(X, y, False).ok) for X, y in samples) <= 1
 
 
 def test_jaxopt_loads_without_its_warning_and_stays_whole():

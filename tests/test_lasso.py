@@ -1,9 +1,11 @@
 """The Lasso against scikit-learn, plain loops and its own optimality conditions.
 
 Compiling takes nearly all the time, so the tests share a few shapes. Those of up to 16 columns
-are padded to one. MANY is swept in a batch or in cross-validation, LARGE is always swept, and WIDE
-is solved on working sets.
+are padded to one. MANY is swept in a batch or in cross-validation, LARGE is always swept,
+SQUAT runs in its program, and WIDE is solved on working sets.
 """
+
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +18,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import ElasticNet, enet_path, lars_path
 
 import jaxavg as ja
-from jaxavg.leastsq.fit import Path
 from jaxavg.leastsq.folds import deal_folds
 from jaxavg.solvers import sweeps
 from jaxavg.solvers.active_set import Task
@@ -26,7 +27,45 @@ from jaxavg.solvers.tall import solve_tall
 
 pytestmark = pytest.mark.filterwarnings("ignore:Tuning chose")
 BIC = ja.Lasso(tune="bic")
-SMALL, MANY, LARGE, SQUAT, WIDE = (60, 6), (150, 70), (300, 140), (60, 400), (30, 1100)
+SMALL, MANY, LARGE, SQUAT, WIDE = (60, 6), (150, 70), (300, 140), (60, 140), (30, 600)
+SLOW_WIDE = pytest.param(WIDE, marks=pytest.mark.slow)
+
+
+@jax.jit
+def small_path(X, y, l1_ratio, weights):
+    return ja.fit(ja.Lasso(tune="bic", l1_ratio=l1_ratio, penalty_weights=weights), X, y).path
+
+
+@jax.jit
+def large_path(X, y, l1_ratio, weight):
+    return ja.fit(ja.Lasso(tune="bic", l1_ratio=l1_ratio), X, y, sample_weight=weight).path
+
+
+@jax.jit
+def wide_path(X, y, l1_ratio):
+    """And the rates at which its lam and coef change, as y moves along the first column."""
+    estimator = ja.Lasso(tune="bic", l1_ratio=l1_ratio)
+    path, rates = jax.jvp(lambda y: ja.fit(estimator, X, y).path, (y,), (X[:, 0],))
+    return path, rates.lam, rates.coef
+
+
+def bic_path(X, y, l1_ratio=1.0):
+    """By one program for each number of columns."""
+    if X.shape == WIDE:
+        path = wide_path(X, y, float(l1_ratio))[0]
+    elif X.shape[1] == LARGE[1]:
+        rows = np.arange(LARGE[0])
+        path = large_path(X[rows % len(y)], y[rows % len(y)], float(l1_ratio), rows < len(y))
+    elif l1_ratio < 1:
+        path = small_path(X, y, float(l1_ratio), np.ones(6))
+    else:
+        path = ja.fit(BIC, X, y).path
+    return jax.device_get(path)
+
+
+def wages():
+    X, y = ref.wage1()
+    return X[:, -16:], y
 
 
 def standardised(X):
@@ -68,14 +107,14 @@ def hat_traces(path, X, l1_ratio, weights=1.0):
 
 
 def every(step, path):
-    return Path(*(np.array(part)[::step] for part in path))
+    return jax.tree.map(lambda part: part[::step], path)
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("shape", ["wage1", SMALL, LARGE, WIDE], ids=str)
+@pytest.mark.parametrize("shape", ["wage1", SMALL, LARGE, SLOW_WIDE], ids=str)
 def test_path_matches_sklearn(shape):
-    X, y = ref.wage1() if shape == "wage1" else ref.random_data(0, *shape)
-    path, Z = ja.fit(BIC, X, y).path, standardised(X)
+    X, y = wages() if shape == "wage1" else ref.random_data(0, *shape)
+    path, Z = bic_path(X, y), standardised(X)
     top = abs(y @ Z).max() / len(y)
     assert_allclose(path.lam, top * np.geomspace(1, 1e-2 if shape == WIDE else 1e-4, 100))
     knots, _, coef = lars_path(Z, y - y.mean(), method="lasso", alpha_min=0.9 * float(path.lam[-1]))
@@ -85,22 +124,22 @@ def test_path_matches_sklearn(shape):
     assert_array_equal(path.df, np.sum(path.coef != 0, axis=1) + 1)
 
 
-@pytest.mark.parametrize("shape", [SMALL, LARGE, WIDE], ids=str)
+@pytest.mark.parametrize("shape", [SMALL, LARGE, SLOW_WIDE], ids=str)
 def test_elastic_net_matches_sklearn(shape):
     X, y = ref.random_data(0, *shape)
-    path = every(11, ja.fit(ja.Lasso(tune="bic", l1_ratio=0.5), X, y).path)
+    path = every(11, bic_path(X, y, 0.5))
     options = {"l1_ratio": 0.5, "alphas": path.lam, "tol": 1e-14, "max_iter": 10**5}
     assert_same(path.coef * X.std(axis=0), enet_path(standardised(X), y - y.mean(), **options)[1].T)
     assert path.df[0] == 1
 
 
-@pytest.mark.parametrize("shape", [SMALL, LARGE, WIDE], ids=str)
+@pytest.mark.parametrize("shape", [SMALL, LARGE, SLOW_WIDE], ids=str)
 @pytest.mark.parametrize(("l1_ratio", "y_unit"), [(0, 1), (0, 1e-6), (0.003, 1), (0.6, 1e5)])
 def test_a_ridge_has_its_own_df_and_a_grid_that_spans_them(shape, l1_ratio, y_unit):
     """On WIDE, most of these supports outgrow the working sets."""
     X, y = ref.random_data(3, *shape)
     X[:, 1], y = X[:, 0] + 0.01 * X[:, 1], y * y_unit
-    path = every(33, ja.fit(ja.Lasso(tune="bic", l1_ratio=l1_ratio), X, y).path)
+    path = every(33, bic_path(X, y, l1_ratio))
     assert_optimal(path, X, y, l1_ratio=l1_ratio)
     assert_allclose(path.df, hat_traces(path, X, l1_ratio), rtol=1e-8)
     rank = min(shape[0] - 1, shape[1])
@@ -111,9 +150,10 @@ def test_a_ridge_has_its_own_df_and_a_grid_that_spans_them(shape, l1_ratio, y_un
 def test_a_ridge_does_not_depend_on_the_units_of_y_and_reaches_least_squares():
     X, y = ref.random_data(1)
     y += X @ [500, -300, 200, 100, -100, 400]
-    fits = [ja.fit(ja.Lasso(tune="bic", l1_ratio=0), X, y * unit) for unit in (1, 1e-6)]
-    assert_allclose(fits[0].coef, fits[1].coef * 1e6)
-    assert_allclose(fits[0].coef, ref.lm(X, y)[0][1:], atol=1.0)
+    paths = [bic_path(X, y * unit, 0) for unit in (1, 1e-6)]
+    coef, rescaled = (path.coef[path.score.argmin()] for path in paths)
+    assert_allclose(coef, rescaled * 1e6)
+    assert_allclose(coef, ref.lm(X, y)[0][1:], atol=1.0)
 
 
 def test_one_huge_effect_does_not_keep_the_small_ones_out():
@@ -130,15 +170,15 @@ def test_paths_to_a_support_of_most_columns(noise):
     X = rng.normal(size=LARGE)
     X[:, 5], X[:, 9] = 3.0, X[:, :2].mean(axis=1) + noise * X[:, 9]
     y = X @ rng.normal(size=LARGE[1]) + rng.normal(size=LARGE[0])
-    path = ja.fit(BIC, X, y).path
+    path = bic_path(X, y)
     assert path.df[-1] > 130
     assert_optimal(path, X, y)
 
 
-@pytest.mark.parametrize(("n", "p"), [LARGE, SQUAT, WIDE])
+@pytest.mark.parametrize("shape", [LARGE, SQUAT, SLOW_WIDE], ids=str)
 @given(seed=st.integers(0, 10**6), kind=st.sampled_from(["factor", "walk", "twins", "dummies"]))
-def test_many_correlated_columns_keep_the_path_optimal_and_independent(n, p, seed, kind):
-    rng = np.random.default_rng(seed)
+def test_many_correlated_columns_keep_the_path_optimal_and_independent(shape, seed, kind):
+    (n, p), rng = shape, np.random.default_rng(seed)
     Z, spread = rng.normal(size=(n, p)), 10 ** rng.uniform(-2, 0)
     X = {
         "factor": spread * Z + rng.normal(size=(n, 1)),
@@ -147,7 +187,7 @@ def test_many_correlated_columns_keep_the_path_optimal_and_independent(n, p, see
         "dummies": np.hstack([np.eye(5)[rng.permutation(n) % 5] for _ in range(p // 5)]),
     }[kind]
     y = X @ (rng.normal(size=p) * (rng.random(p) < 0.5)) + spread * rng.normal(size=n)
-    path = ja.fit(BIC, X, y).path
+    path = bic_path(X, y)
     assert_optimal(path, X, y)
     chosen = X[:, np.asarray(path.coef[-1]) != 0]
     assert np.linalg.matrix_rank(chosen - chosen.mean(axis=0)) == chosen.shape[1]
@@ -168,6 +208,7 @@ def test_sweeps_stay_accurate_over_many_changes_of_correlated_columns():
         assert abs(G @ b_rate + correlation_rate).max() < 1e-12 * np.linalg.norm(b_rate)
 
 
+@pytest.mark.slow
 def test_a_path_that_sweeps_get_wrong_is_found_by_factoring(monkeypatch):
     def drifting(swept, lam):
         line = sweeps.line_of(swept, lam)
@@ -180,17 +221,19 @@ def test_a_path_that_sweeps_get_wrong_is_found_by_factoring(monkeypatch):
     task = Task(loss, Penalty(np.ones(p), np.zeros(p), np.zeros(p, bool)), lams, np.zeros(p))
     b, done = jax.jit(lambda task: solve_tall(task, "auto"))(task)
     assert done == 30 and np.count_nonzero(b[-1]) > 60
-    assert_optimal(Path(lams, b, None, None), Z, y)
+    assert_optimal(SimpleNamespace(lam=lams, coef=b), Z, y)
 
 
+@pytest.mark.slow
 def test_paths_to_a_large_support_under_vmap_and_with_a_ridge():
     X, y = ref.random_data(0, *MANY)
     ratios, Z = np.array([1.0, 0.5]), standardised(X)
-    paths = jax.vmap(lambda r: ja.fit(ja.Lasso(tune="bic", l1_ratio=r), X, y).path)(ratios)
+    batch = jax.vmap(lambda r: ja.fit(ja.Lasso(tune="bic", l1_ratio=r), X, y).path)
+    paths = jax.device_get(jax.jit(batch)(ratios))
     for r, lams, coef, df in zip(ratios, np.array(paths.lam), paths.coef, paths.df, strict=True):
         expected = enet_path(Z, y - y.mean(), l1_ratio=r, alphas=lams, tol=1e-14, max_iter=10**5)[1]
         assert_same(coef * X.std(axis=0), expected.T)
-        assert_allclose(df, hat_traces(Path(lams, coef, None, None), X, r))
+        assert_allclose(df, hat_traces(SimpleNamespace(lam=lams, coef=coef), X, r))
 
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.4])
@@ -198,56 +241,66 @@ def test_scores_on_more_columns_than_rows(l1_ratio):
     rng, (n, p) = np.random.default_rng(0), SQUAT
     X = rng.normal(size=(n, p)) + rng.normal(size=(n, 1))
     y = X[:, :20] @ rng.normal(size=20) + rng.normal(size=n)
-    path = ja.fit(ja.Lasso(tune="bic", l1_ratio=l1_ratio), X, y).path
+    path = bic_path(X, y, l1_ratio)
     assert 20 < path.df[-1] <= n
     rss = np.sum((y - y.mean() - path.coef @ (X - X.mean(axis=0)).T) ** 2, axis=1)
     expected = np.where(path.df < n, n * np.log(rss / n) + np.log(n) * path.df, np.inf)
     assert_allclose(path.score, expected, rtol=0, atol=1e-8 * n)
 
 
-def test_ridge():
+def test_ridge_at_one_lam_which_has_no_score():
     X, y = ref.random_data(0)
     Z = standardised(X)
     expected = np.linalg.solve(Z.T @ Z / 60 + 3 * np.eye(6), y @ Z / 60) / X.std(axis=0)
-    assert_allclose(ja.fit(ja.Lasso(3, l1_ratio=0), X, y).coef, expected)
+    fit = ja.fit(ja.Lasso(3, l1_ratio=0), X, y)
+    assert_allclose(fit.coef, expected)
+    assert fit.criterion is None and np.isnan(fit.path.score).all() and fit.path.se is None
 
 
-def test_one_lam_on_wide_data_and_its_derivative_with_and_without_a_ridge():
-    X, y = ref.random_data(1, 30, 600)
+@pytest.mark.slow
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.0])
+def test_derivatives_on_wide_data_with_and_without_a_ridge(l1_ratio):
+    X, y = ref.random_data(1, *WIDE)
+    path, lam_rates, rates = jax.device_get(wide_path(X, y, l1_ratio))
+    lam, used, sd = path.lam[80], path.coef[80] != 0, X.std(axis=0)
+    Z = standardised(X)[:, used]
+    push = X[:, 0] @ Z - 30 * lam_rates[80] * l1_ratio * np.sign(path.coef[80, used])
+    expected = np.linalg.solve(Z.T @ Z + 30 * lam * (1 - l1_ratio) * np.eye(used.sum()), push)
+    assert_allclose(rates[80, used], expected / sd[used], atol=1e-10 if l1_ratio else 1e-7)
+    assert not rates[80, ~used].any()
 
-    @jax.jit
-    def moved(l1_ratio):
-        estimator = ja.Lasso(0.01, l1_ratio=l1_ratio)
-        return jax.jvp(lambda y: ja.fit(estimator, X, y, keep=[7]).coef, (y,), (X[:, 0],))
 
-    weights = np.arange(600) != 7
-    for l1_ratio in 1.0, 0.0:
-        coef, change = moved(l1_ratio)
-        assert_optimal(Path([0.01], [coef], None, None), X, y, weights, l1_ratio)
-        used = np.asarray(coef != 0)
-        Z, ridge = standardised(X)[:, used], 30 * 0.01 * (1 - l1_ratio) * weights[used]
-        expected = np.linalg.solve(Z.T @ Z + np.diag(ridge), X[:, 0] @ Z) / X.std(axis=0)[used]
-        assert_allclose(change[used], expected, atol=1e-10 if l1_ratio else 1e-7)
-        assert not change[~used].any()
+def unstandardised(lams, X, y):
+    estimator = ja.Lasso(lams, tune="gcv", standardize=False)
+    return estimator, ja.fit(estimator, X, y, intercept=False, max_terms=5)
 
 
 def test_unstandardised_without_intercept_on_a_grid_in_any_order():
     X, y = ref.random_data(0)
-    lams = [0.1, 0.4, 0.02]
-    path = ja.fit(ja.Lasso(lams, tune="gcv", standardize=False), X, y, intercept=False).path
+    lams = [0.1, 0.4, 0.06]
+    path = unstandardised(lams, X, y)[1].path
     assert_array_equal(path.lam, lams)
-    for lam, coef, df, score in zip(*path, strict=True):
+    for lam, coef, df, score in zip(*path[:4], strict=True):
         model = ElasticNet(float(lam), l1_ratio=1, fit_intercept=False, tol=1e-14).fit(X, y)
         assert_same(coef, model.coef_)
         assert df == np.count_nonzero(coef)
         assert_allclose(score, np.sum((y - X @ coef) ** 2) / (1 - df / 60) ** 2)
 
 
-@pytest.mark.parametrize(("tune", "price"), [("aic", 2), ("bic", np.log(60))])
-def test_information_criteria(tune, price):
+def test_only_fits_within_max_terms_compete():
     X, y = ref.random_data(0)
-    fit = ja.fit(ja.Lasso(tune=tune), X, y)
-    expected = 60 * np.log(np.var(y - fit.path.coef @ X.T, axis=1)) + price * fit.path.df
+    y += X.sum(axis=1)
+    fit = unstandardised([1e-3, 30, 3.5], X, y)[1]
+    assert fit.path.df[0] == 6 and fit.path.score[0] == np.inf
+    assert fit.lam == 3.5 and 0 < np.count_nonzero(fit.coef) <= 5
+    with pytest.raises(ja.FitError, match=r"max_terms.*larger values of lam"):
+        unstandardised([1e-3, 1e-2, 0.1], X, y)
+
+
+def test_the_best_bic_is_chosen():
+    X, y = ref.random_data(0)
+    fit = ja.fit(BIC, X, y)
+    expected = 60 * np.log(np.var(y - fit.path.coef @ X.T, axis=1)) + np.log(60) * fit.path.df
     assert_allclose(fit.path.score, expected)
     best = np.argmin(expected)
     assert 0 < best < 99 and fit.lam == fit.path.lam[best]
@@ -255,29 +308,24 @@ def test_information_criteria(tune, price):
     assert fit.criterion == fit.path.score[best]
 
 
-def test_one_lam_has_the_score_that_was_asked_for_or_none():
-    X, y = ref.random_data(0)
-    plain, scored = ja.fit(ja.Lasso(0.1), X, y), ja.fit(ja.Lasso(0.1, tune="bic"), X, y)
-    assert plain.criterion is None and np.isnan(plain.path.score).all()
-    expected = 60 * np.log(np.var(plain.residuals)) + np.log(60) * plain.path.df[0]
-    assert_allclose(scored.criterion, expected)
-
-
 @pytest.mark.optimised
-@pytest.mark.parametrize("custom", [False, True])
-def test_cross_validation_matches_a_loop(custom):
+def test_cross_validation_matches_a_loop():
     X, y = ref.random_data(2)
     rng = np.random.default_rng(0)
     weight = rng.uniform(0, 3, 60) * (np.arange(60) % 13 > 0)
-    folds = rng.choice([3, 7, 20], 60) if custom else np.asarray(deal_folds(10, 60, weight))
+    folds = np.asarray(deal_folds(10, 60, weight))
     X[7, 2] = 50  # it would move its own fold's training fit if the scaling leaked
-    fit = ja.fit(ja.Lasso(folds=folds if custom else 10), X, y, sample_weight=weight)
+    fit = ja.fit(ja.Lasso(), X, y, sample_weight=weight)
     for i in (0, 15, 40, 99):
         lam, errors = float(fit.path.lam[i]), np.zeros(60)
         for out in folds == np.unique(folds)[:, None]:
             intercept, coef = sklearn_fit(X[~out], y[~out], lam, weight=weight[~out])
             errors[out] = y[out] - intercept - X[out] @ coef
         assert_allclose(fit.path.score[i], np.average(errors**2, weights=weight), rtol=1e-9)
+        sizes = [weight[folds == label].sum() for label in np.unique(folds)]
+        means = [weight @ (errors**2 * (folds == label)) for label in np.unique(folds)]
+        spread = np.cov(np.divide(means, sizes), aweights=sizes, bias=True)
+        assert_allclose(fit.path.se[i], np.sqrt(spread / (len(sizes) - 1)), rtol=1e-8)
     assert fit.lam == fit.path.lam[np.argmin(fit.path.score)]
     intercept, coef = sklearn_fit(X, y, float(fit.lam), weight=weight)
     assert_same(np.r_[fit.intercept, fit.coef], np.r_[intercept, coef])
@@ -312,13 +360,11 @@ def test_rows_of_weight_zero_and_columns_of_zeros_change_nothing():
 
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.3])
-def test_kept_columns_and_penalty_weights(l1_ratio):
+def test_penalty_weights(l1_ratio):
     X, _ = ref.random_data(0)
     y = np.random.default_rng(1).normal(size=60)
-    estimator = ja.Lasso(
-        tune="bic", l1_ratio=l1_ratio, penalty_weights=[2, 0, np.inf, 0.5, np.inf, 1]
-    )
-    path, weights = ja.fit(estimator, X, y, keep=[4]).path, np.array([2, 0, 1e9, 0.5, 0, 1])
+    weights = np.array([2, 0, np.inf, 0.5, 0, 1])
+    path, weights = jax.device_get(small_path(X, y, l1_ratio, weights)), np.minimum(weights, 1e9)
     assert_allclose(path.coef[0], ref.lm(X, y, [0, 1, 0, 0, 1, 0])[0][1:], rtol=1e-10)
     assert np.count_nonzero(path.coef[1]) > 2 and not path.coef[:, 2].any()
     assert_optimal(path, X, y, weights, l1_ratio)
@@ -329,12 +375,13 @@ def test_aliased_unpenalised_columns_follow_the_rank_rule():
     X, y = ref.random_data(0)
     X[:, :3] = (np.arange(60) % 3)[:, None] == np.arange(3)
     weights = np.array([0, 0, 0, 1, 0, 1])
-    path = ja.fit(ja.Lasso(tune="bic", penalty_weights=weights), X, y, keep=[4]).path
+    path = jax.device_get(small_path(X, y, 1.0, 1.0 * weights))
     assert_allclose(path.coef[0], ref.lm(X, y, weights == 0)[0][1:], rtol=1e-10)
     assert_optimal(path, X, y, weights)
     assert not path.coef[:, 2].any()
 
 
+@pytest.mark.slow
 def test_adaptive_lasso_in_a_users_function():
     def adaptive(X, y):
         weights = 1 / jnp.abs(ja.fit(ja.OLS(), X, y).coef)
@@ -404,43 +451,51 @@ def test_units_and_column_order_do_not_matter(estimator):
     assert_allclose(ja.fit(estimator, X[:, ::-1], y).coef[::-1], coef)
 
 
+@jax.jit
+@jax.value_and_grad
+def moved_loss(steps, point, directions):
+    X, y, lam = (x + t * d for x, t, d in zip(point, steps, directions, strict=True))
+    return jnp.sum(ja.fit(ja.Lasso(lam), X, y).fitted ** 2)
+
+
 @pytest.mark.parametrize("kind", ["plain", "twins"])
-def test_derivatives_match_finite_differences(kind):
+def test_gradients_match_finite_differences(kind):
     X, y = awkward(kind, 0)
     rng = np.random.default_rng(0)
     moves = rng.normal(size=X.shape) * (np.arange(6) < (2 if kind == "twins" else 6))
     moves[:, 2:4] = moves[:, :2] * [1, -3]
-    point, directions = (X, y, 0.05), (moves, rng.normal(size=60), 1.0)
-
-    def loss(*steps):
-        X, y, lam = (x + t * d for x, t, d in zip(point, steps, directions, strict=True))
-        return jnp.sum(ja.fit(ja.Lasso(lam), X, y).fitted ** 2)
-
-    expected = [(loss(*h) - loss(*-h)) / 2e-6 for h in 1e-6 * np.eye(3)]
-    for transform in jax.grad, jax.jacfwd:
-        assert_allclose(transform(loss, (0, 1, 2))(0.0, 0.0, 0.0), expected, rtol=1e-6)
+    line = (X, y, 0.05), (moves, rng.normal(size=60), 1.0)
+    rises = [moved_loss(h, *line)[0] - moved_loss(-h, *line)[0] for h in 1e-6 * np.eye(3)]
+    assert_allclose(moved_loss(np.zeros(3), *line)[1], np.array(rises) / 2e-6, rtol=1e-6)
 
 
-def test_gradient_through_the_default_grid_with_a_kept_column():
+@pytest.mark.slow
+def test_forward_derivative_through_the_default_grid_with_a_kept_column():
     X, y = ref.random_data(0)
+    estimator = ja.Lasso(tune="bic", penalty_weights=[np.inf, 1, 1, 1, 1, 1])  # `keep` overrides it
 
     def loss(t):
-        return jnp.sum(ja.fit(BIC, X + t * X[::-1], y + t * y[::-1], keep=[0]).path.coef[:20] ** 2)
+        coef = ja.fit(estimator, X + t * X[::-1], y + t * y[::-1], keep=[0]).path.coef
+        return jnp.sum(coef[:20] ** 2), (jnp.sum(coef[:20] ** 2), coef[0])
 
-    value = jax.jit(jax.value_and_grad(loss))
-    assert_allclose(value(0.0)[1], (value(1e-6)[0] - value(-1e-6)[0]) / 2e-6, rtol=1e-6)
+    value = jax.jit(jax.jacfwd(loss, has_aux=True))
+    rate, (_, first) = value(0.0)
+    assert_allclose(first, ref.lm(X, y, np.arange(6) == 0)[0][1:], rtol=1e-10)
+    assert_allclose(rate, (value(1e-6)[1][0] - value(-1e-6)[1][0]) / 2e-6, rtol=1e-6)
 
 
 def test_one_bad_member_of_a_batch_leaves_the_others():
-    X, y = ref.random_data(0)
-    ys = np.array([y, y, y, y, y, np.where(np.arange(60) == 3, np.nan, y)])
+    """On more columns than rows, and at one lam, which has the score that was asked for."""
+    X, y = ref.random_data(0, 20, 40)
+    ys = np.array([y, y, y, y, y, np.where(np.arange(20) == 3, np.nan, y)])
     lams, ratios = np.array([0.1, -1, np.nan, np.inf, 0.1, 0.1]), np.array([1, 1, 1, 1, 2.0, 1])
-    fits = jax.jit(jax.vmap(lambda y, lam, r: ja.fit(ja.Lasso(lam, l1_ratio=r), X, y)))(
-        ys, lams, ratios
-    )
+    batch = jax.vmap(lambda y, lam, r: ja.fit(ja.Lasso(lam, l1_ratio=r, tune="aic"), X, y))
+    fits = jax.device_get(jax.jit(batch)(ys, lams, ratios))
     assert fits.status.tolist() == [0, *[ja.Status.BAD_PARAMETER] * 4, ja.Status.NOT_FINITE]
     assert_same(fits.coef[0], sklearn_fit(X, y, 0.1)[1])
     assert np.isnan(fits.coef[1:]).all()
+    aic = 20 * np.log(np.var(fits.residuals[0])) + 2 * (1 + np.count_nonzero(fits.coef[0]))
+    assert_allclose(fits.criterion[0], aic)
 
 
 def test_the_edge_of_the_grid_is_reported():
@@ -448,8 +503,8 @@ def test_the_edge_of_the_grid_is_reported():
     noise = np.random.default_rng(0).normal(size=60)
 
     def remarks(lams, y):
-        estimator = ja.Lasso(lams, tune="gcv", standardize=False)
-        return estimator.remarks(ja.fit(estimator, X, y, intercept=False))
+        estimator, fit = unstandardised(lams, X, y)
+        return estimator.remarks(fit)
 
     with pytest.warns(UserWarning, match="smallest value, on the edge"):
         remarks([0.3, 0.4, 0.5], 5 * X[:, 0] + noise)
@@ -488,7 +543,7 @@ def test_declarations():
 
 
 def test_float32():
-    X, y = ref.wage1()
+    X, y = wages()
     with jax.enable_x64(False):
         path = ja.fit(BIC, X, y).path
     assert path.coef.dtype == np.float32

@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Lasso
-from test_lasso import KINDS, awkward
+from test_lasso import KINDS, awkward, wages
 
 import jaxavg as ja
 
 pytestmark = pytest.mark.filterwarnings("ignore:Tuning chose")
+SLOW = pytest.mark.slow
 GRID = np.linspace(0.2, 0.5, 61)
 SCAD = ja.LQA(kind="scad")
 
@@ -59,8 +60,12 @@ def assert_stationary(kind, path, X, y):
     ("estimator", "zeros"),
     [
         (ja.LQA(GRID, threshold=0.1, standardize=False), [2.157, 0.209]),
-        (ja.LQA(GRID, threshold=0.1, standardize=False, nonnegative=True), [2.578, 0.208]),
-        (ja.Lasso(GRID, tune="gcv", standardize=False), [2.156, 0.263]),
+        pytest.param(
+            ja.LQA(GRID, threshold=0.1, standardize=False, nonnegative=True),
+            [2.578, 0.208],
+            marks=SLOW,
+        ),
+        pytest.param(ja.Lasso(GRID, tune="gcv", standardize=False), [2.156, 0.263], marks=SLOW),
     ],
     ids=["LQA", "LQA-nonnegative", "Lasso"],
 )
@@ -75,16 +80,16 @@ def test_the_selection_study(estimator, zeros):
     if isinstance(estimator, ja.LQA):
         for i in range(3):
             rows = [loop(X[i], y[i], lam, "l1", 0.1, estimator.nonnegative) for lam in GRID]
-            for actual, expected in zip(fits.path[1:], zip(*rows, strict=True), strict=True):
+            for actual, expected in zip(fits.path[1:4], zip(*rows, strict=True), strict=True):
                 assert_allclose(actual[i], expected, rtol=1e-9)
 
 
 def test_thresholded_scad_matches_the_loop_on_real_data():
-    X, y = ref.wage1()
+    X, y = wages()
     y = 3 * y
     coef = ja.fit(ja.LQA(0.05, kind="scad", threshold=0.01), X, y).coef
     expected = loop((X - X.mean(0)) / X.std(0), y - y.mean(), 0.05, "scad", 0.01, False)[0]
-    assert 5 < np.count_nonzero(expected) < 25
+    assert 5 < np.count_nonzero(expected) < 16
     assert_allclose(coef * X.std(axis=0), expected, rtol=1e-8)
 
 
@@ -104,13 +109,16 @@ def test_near_twin_columns_neither_stall_the_loop_nor_end_it_early(gap):
         assert_allclose(actual[:, 1:-1], expected[:, 1:-1], atol=0.01)
 
 
-def test_l1_without_a_threshold_is_the_lasso():
+@SLOW
+@pytest.mark.parametrize("nonnegative", [False, True])
+def test_l1_without_a_threshold_is_the_lasso(nonnegative):
     X, y = ref.random_data(0)
     X[:, 1] *= -1
-    assert_allclose(ja.fit(ja.LQA(), X, y).path.coef, ja.fit(ja.Lasso(tune="bic"), X, y).path.coef)
-    expected = Lasso(0.01, positive=True, tol=1e-14).fit(X / X.std(axis=0), y).coef_
-    assert expected[1] == 0
-    assert_allclose(ja.fit(ja.LQA(0.01, nonnegative=True), X, y).coef * X.std(axis=0), expected)
+    path = jax.device_get(ja.fit(ja.LQA(nonnegative=nonnegative), X, y).path)
+    for lam, coef in zip(path.lam[9::10], path.coef[9::10], strict=True):
+        expected = Lasso(lam, positive=nonnegative, tol=1e-14).fit(X / X.std(axis=0), y).coef_
+        assert_allclose(coef * X.std(axis=0), expected)
+    assert (coef[1] == 0) == nonnegative
 
 
 @pytest.mark.parametrize("kind", ["scad", "mcp"])
@@ -135,8 +143,23 @@ def test_concave_paths_are_stationary(kind, seed, design):
 
 
 def test_scad_is_stationary_on_real_data():
-    X, y = ref.wage1()
+    X, y = wages()
     assert_stationary("scad", ja.fit(SCAD, X, y).path, X, y)
+
+
+@pytest.mark.parametrize(
+    ("sample", "row", "coef"),
+    [
+        (12, 27, [3.29189413, 0.86320959, -1.15071031, 0.9002635, 1.4043242, 0, 0, -0.6385306]),
+        (154, 14, [2.84498903, 1.01195343, 0.19792902, 0, 1.76583397, 0, 0, 0]),
+    ],
+)
+def test_of_two_stationary_points_scad_reaches_that_of_the_first_release(sample, row, coef):
+    """The way there passes an indefinite Hessian."""
+    rng, lags = np.random.default_rng(0), abs(np.arange(8) - np.arange(8)[:, None])
+    X = rng.normal(size=(4000, 40, 8))[sample] @ np.linalg.cholesky(0.5**lags).T
+    y = X @ [3, 1.5, 0, 0, 2, 0, 0, 0] + 3 * rng.normal(size=(4000, 40))[sample]
+    assert_allclose(ja.fit(SCAD, X, y, intercept=False).path.coef[row], coef, atol=1e-8)
 
 
 def test_units_and_degenerate_responses():
@@ -145,8 +168,9 @@ def test_units_and_degenerate_responses():
     assert 0 < np.count_nonzero(coef) < 6
     for factor in 1e-6, 1e6:
         assert_allclose(ja.fit(SCAD, X * units, y * factor).coef * units / factor, coef)
-        scaled = ja.fit(ja.LQA(0.1 * factor, threshold=0.01 * factor), X, y * factor).coef / factor
-        assert_allclose(scaled, ja.fit(ja.LQA(0.1, threshold=0.01), X, y).coef, atol=0.01)
+        plain, other = (ja.LQA(0.1 * f, kind="scad", threshold=0.01 * f) for f in (1, factor))
+        scaled = ja.fit(other, X, y * factor).coef / factor
+        assert_allclose(scaled, ja.fit(plain, X, y).coef, atol=0.01)
     assert not ja.fit(SCAD, X, np.full(60, 0.1)).coef.any()
     assert_allclose(ja.fit(SCAD, X, X[:, 0] - X[:, 3]).coef, [1, 0, 0, -1, 0, 0])
 
@@ -156,12 +180,15 @@ def test_kept_columns_are_unpenalised_and_weights_repeat_rows(options):
     X, _ = ref.random_data(0)
     y, weight = np.random.default_rng(1).normal(size=60), np.arange(60) % 3
     estimator = ja.LQA(5, nonnegative=True, **options)
-    fit = ja.fit(estimator, X, y, keep=[2, 4], sample_weight=weight)
+    fit = ja.fit(estimator, X, y, keep=[2, 4], sample_weight=weight, max_terms=0)
     expected = ref.lm(np.repeat(X, weight, 0), np.repeat(y, weight), [0, 0, 1, 0, 1, 0])[0]
     assert expected[1:].min() < 0
     assert_allclose(np.r_[fit.intercept, fit.coef], expected)
+    with pytest.raises(ja.FitError, match="larger values of lam"):
+        ja.fit(estimator, X, y + 99 * X[:, 0], keep=[2, 4], sample_weight=weight, max_terms=0)
 
 
+@SLOW
 @pytest.mark.parametrize("options", [{"kind": "scad"}, {"threshold": 0.01}], ids=str)
 def test_gradients_match_finite_differences(options):
     X, y = ref.random_data(0)
@@ -169,23 +196,26 @@ def test_gradients_match_finite_differences(options):
     rng = np.random.default_rng(0)
     dX, dy = rng.normal(size=X.shape) * (X != 0), rng.normal(size=60)
 
+    @jax.jit
+    @jax.value_and_grad
     def loss(t):
         fit = ja.fit(ja.LQA(0.1 + t[2], **options), X + t[0] * dX, y + t[1] * dy)
         return jnp.sum(fit.coef**2)
 
-    expected = [(loss(h) - loss(-h)) / 2e-6 for h in 1e-6 * np.eye(3)]
-    assert_allclose(jax.jit(jax.grad(loss))(np.zeros(3)), expected, rtol=1e-6)
+    expected = [(loss(h)[0] - loss(-h)[0]) / 2e-6 for h in 1e-6 * np.eye(3)]
+    assert_allclose(loss(np.zeros(3))[1], expected, rtol=1e-6)
 
 
+@SLOW
 def test_one_bad_member_of_a_batch_leaves_the_others():
     X, y = ref.random_data(0)
-    batch = jax.vmap(lambda y, a: ja.fit(ja.LQA(kind="scad", a=a), X, y))
+    batch = jax.jit(jax.vmap(lambda y, a: ja.fit(ja.LQA(kind="scad", a=a), X, y)))
     fits = batch(np.array([y, y, y * np.nan]), np.array([3.7, 1, 3.7]))
     assert_array_equal(fits.status, [0, ja.Status.BAD_PARAMETER, ja.Status.NOT_FINITE])
     assert_allclose(fits.coef[0], ja.fit(SCAD, X, y).coef)
 
 
-@pytest.mark.slow
+@SLOW
 def test_rotated_rows_give_the_fit_of_real_rows():
     dgp = ja.LinearDGP(n=40, beta=[3, 1.5, 0, 0, 2, 0], rho=0.5)
     study = ja.simulate(dgp, {"SCAD": SCAD}, reps=4, metrics=["coef"], progress=False)
@@ -199,6 +229,8 @@ def test_refusals_and_declarations():
             ja.LQA(**arguments)
     with pytest.raises(ValueError, match="Use Lasso"):
         ja.fit(SCAD, *ref.random_data(0, 30, 300))
+    with pytest.raises(ValueError, match=r"does not fit family='poisson'.*Lasso"):
+        ja.fit(SCAD, *ref.random_data(0), family="poisson")
     with pytest.raises(ValueError, match="singly"):
         ja.fit(SCAD, *ref.random_data(0), groups=[0, 0, 1, 2, 3, 4])
     estimators = ja.LQA(0.1), ja.LQA(), ja.LQA(0.1, kind="mcp"), ja.LQA(0.1, threshold=0.1)

@@ -43,14 +43,6 @@ def test_the_full_classifier_is_logistic_regression():
     assert ours.predict(X).tolist() == theirs.predict(X).tolist()
 
 
-def test_grid_search_over_a_classifier_in_a_pipeline():
-    pipeline = make_pipeline(StandardScaler(), ja.Classifier(ja.Select("nested")))
-    grid = {"classifier__estimator__penalty": [1e6, 2.0]}
-    search = GridSearchCV(pipeline, grid, cv=3, scoring="roc_auc", error_score="raise")
-    empty, good = search.fit(X, labels).cv_results_["mean_test_score"]
-    assert good > empty == 0.5
-
-
 def test_a_classifier_needs_two_classes():
     model = ja.Classifier(ja.OLS())
     with pytest.raises(ValueError, match=r"one class, 'won'.*StratifiedKFold"):

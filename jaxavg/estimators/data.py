@@ -226,7 +226,7 @@ class Data:
         if self.family not in getattr(estimator, "families", FAMILIES):
             raise ValueError(
                 f"{type(estimator).__name__} does not fit family={self.family!r}. "
-                "Use OLS, Select, Smoothed, Stepwise or KLMA."
+                "Use OLS, Select, Smoothed, Stepwise, KLMA or Lasso."
             )
         fit = without_stale_intercept(self.problem, as_fit(estimator.estimate(self), self))
         return complete(self.problem, _spoilt_if_failed(replace(fit, status=self._status(fit))))
@@ -256,7 +256,8 @@ def _spoilt_if_failed(fit: Fit) -> Fit:
     estimates["weights"] = jnp.ones(1) if fit.weights is None else jnp.asarray(fit.weights)
     estimates = jax.tree.map(lambda value: value * spoil, estimates)
     models = (fit.coef != 0)[None] if fit.models is None else fit.models
-    path = fit.path and fit.path._replace(coef=fit.path.coef * spoil)
+    if path := fit.path:
+        path = path._replace(coef=path.coef * spoil, intercept=path.intercept * spoil)
     return replace(
         fit, **estimates | {"coef": barrier(estimates["coef"])}, models=models, path=path
     )

@@ -11,7 +11,8 @@ from jaxavg.estimators.base import estimator
 from jaxavg.estimators.data import Data
 from jaxavg.estimators.penalised import Penalised, gcv
 from jaxavg.leastsq.fit import Fit, Path
-from jaxavg.leastsq.status import Status, failure
+from jaxavg.leastsq.status import Status, failure, unless_nonnegative
+from jaxavg.solvers.grid import default_grid
 from jaxavg.solvers.lasso import lasso_path
 from jaxavg.solvers.lqa import FoldedConcave, degrees_of_freedom, stationary, thresholded
 from jaxavg.solvers.standardised import Standardised
@@ -57,6 +58,8 @@ class LQA(Penalised):
     nonnegative: bool = False
     standardize: bool = True
 
+    families = ("gaussian",)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("kind", self.kind, _LEAST_A)
@@ -76,7 +79,7 @@ class LQA(Penalised):
                 f"(the number of rows), but X has {data.p}. Use Lasso."
             )
         standardised = Standardised.of(data.problem, self.standardize)
-        loss, lams = standardised.loss, self._grid(standardised)
+        loss, lams = standardised.loss, self._grid(lambda: default_grid(standardised))
         scale = standardised.penalty().l1
         penalty = FoldedConcave(lams, self.a, scale, self.kind, bool(self.nonnegative))
         b, certified = self._path(standardised, penalty)
@@ -86,8 +89,12 @@ class LQA(Penalised):
         valid = (self.a > _LEAST_A[self.kind]) & jnp.isfinite(self.a)
         if self.threshold is not None:
             valid &= (self.threshold > 0) & jnp.isfinite(self.threshold)
-        fit = self._choose(Path(lams, standardised.coef(b), df, score), certified)
-        return fit.or_failure(failure(~valid, Status.BAD_PARAMETER))
+        path = Path(lams, standardised.coef(b), df, score, standardised.intercept(b))
+        return self._choose(data, path).or_failure(
+            failure(~valid, Status.BAD_PARAMETER),
+            unless_nonnegative(lams),
+            failure(~jnp.all(certified), Status.NOT_CONVERGED),
+        )
 
     def _path(self, standardised: Standardised, penalty: FoldedConcave) -> tuple[Array, Array]:
         """b (g, p), and which of its rows are certified."""

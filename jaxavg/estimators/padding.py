@@ -52,7 +52,7 @@ class Padding:
             return None
         # A matrix of models is tied to p, and each column would double "all".
         ordered = all(getattr(part, "models", "nested") == "nested" for part in parts)
-        columns = rounded_up(p, _LEAST_COLUMNS) if ordered and p <= _MOST_COLUMNS else p
+        columns = _rounded_columns(spec) if ordered and p <= _MOST_COLUMNS else p
         return (
             cls(n, p, rounded_up(n), columns) if rounded_up(n) * columns <= _MOST_NUMBERS else None
         )
@@ -96,6 +96,13 @@ class Padding:
             cut = {name: a[:m] for name in _BY_MODEL if (a := getattr(fit, name)) is not None}
             fit = replace(fit, **cut)
         return jax.device_put(fit)
+
+
+def _rounded_columns(spec: Spec) -> int:
+    """A likelihood reads every column many times, so its columns go up in even steps."""
+    if spec.family == "gaussian":
+        return rounded_up(spec.p, _LEAST_COLUMNS)
+    return spec.p + -spec.p % _LEAST_COLUMNS
 
 
 def suits(estimator: Estimator, n: int, p: int) -> bool:

@@ -24,6 +24,8 @@ class Path(NamedTuple):
     coef: Array  # (g, p)
     df: Array  # (g,)
     score: Array  # (g,) the tuning criterion
+    intercept: Array  # (g,)
+    se: Array | None = None  # (g,) the standard error of a cross-validated score
 
 
 @jax.tree_util.register_dataclass

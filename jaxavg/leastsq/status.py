@@ -76,7 +76,8 @@ class Status(IntEnum):
         8,
         "The columns predict some responses perfectly (separation), so the likelihood has no "
         "maximum. Drop or merge the columns that separate y, or use Select, Smoothed or KLMA, "
-        "which give such a model Firth's finite fit.",
+        "which give such a model Firth's finite fit. Lasso needs lam above 0, a penalty on those "
+        "columns, and a y that is not all failures or all successes.",
     )
     BAD_RESPONSE = (
         9,
@@ -118,7 +119,8 @@ class Status(IntEnum):
     BREAKS_MAX_TERMS = (
         16,
         "The estimator's model has more free terms than max_terms. Use one that chooses among "
-        "candidates, such as Select('all'), or leave max_terms out.",
+        "candidates, such as Select('all'), or leave max_terms out. For Lasso and LQA, pass larger "
+        "values of lam, or None; a pure ridge drops no term.",
     )
     SEARCH_TOO_LONG = (
         17,
@@ -134,6 +136,12 @@ class Status(IntEnum):
     NOTHING_LEFT = (
         19,
         "A fold or a gap leaves out every row of positive weight. Use more folds, or lower gap.",
+    )
+    SEPARATED_FOLD = (
+        20,
+        "Without one of the folds, y has only one class or only zeros, or the unpenalised columns "
+        "separate it, so that fold cannot be predicted. Pass folds= that spread the rare outcomes "
+        "over several folds, or use tune='bic'.",
     )
 
 

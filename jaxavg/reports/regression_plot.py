@@ -83,7 +83,7 @@ def _coef(result: Regression) -> Figure:
 def _path(result: Regression) -> Figure:
     if result.fit.path is None or not _has_path(result):
         raise ValueError("This fit has no path: use Lasso or LQA with a grid, or with lam=None.")
-    lam, coef, _, score = (np.asarray(part) for part in result.fit.path)
+    lam, coef, _, score = (np.asarray(part) for part in result.fit.path[:4])
     order = np.argsort(lam)
     lam, effects, score = lam[order], coef[order] * _deviations(result), score[order]
     figure, axes = new_figure(2, 1, sharex=True, height_ratios=(3, 1), figsize=(7.5, 5.5))

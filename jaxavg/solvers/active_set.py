@@ -190,5 +190,4 @@ def _twins(loss: Loss, penalty: Penalty) -> Array:
         return jnp.zeros(len(loss.c), bool)
     near = 1 - tie_tolerance()
     same = (jnp.abs(loss.gram.G) >= near) & (penalty.l1[:, None] >= near * penalty.l1)
-    first = jnp.argmax(same | jnp.eye(len(same), dtype=bool), axis=1)
-    return (first < np.arange(len(same))) & (penalty.l2 == 0)
+    return jnp.any(jnp.tril(same, -1), axis=1) & (penalty.l2 == 0)

@@ -38,6 +38,10 @@ class Penalty(NamedTuple):
     def has_ridge(self) -> Array:
         return ~minima(self.l2 == 0)[0]
 
+    def value(self, b: Array) -> Array:
+        """Over lam."""
+        return jnp.sum(self.l1 * jnp.abs(b) + self.l2 * b**2 / 2)
+
     def gradient(self, b: Array) -> Array:
         """The derivative in b over lam, where b is not 0."""
         return self.l1 * jnp.sign(b) + self.l2 * b

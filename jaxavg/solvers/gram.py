@@ -20,6 +20,11 @@ def working_width(rows: int) -> int:
     return max(256, rows + rows // 4)
 
 
+def is_held_in_full(rows: int, p: int) -> bool:
+    """Whether one Gram matrix of all p columns beats several of working sets."""
+    return p <= 2 * working_width(rows)
+
+
 class Gram(NamedTuple):
     """G, held in full."""
 

@@ -20,19 +20,22 @@ _RIDGE_REACH = 1e-3  # the df that a ridge leaves at the top, and the share it t
 _RIDGE_REACH_IF_WIDE = 0.01, 0.1
 
 
-def default_grid(standardised: Standardised, l1_ratio: Array | float) -> Array:
-    """Falling values of lam, evenly spaced in logarithms."""
+def default_grid(
+    standardised: Standardised, l1_ratio: Array | float = 1.0, variance: Array | float = 1.0
+) -> Array:
+    """Falling values of lam, evenly spaced in logarithms. The loss's Hessian is `variance` G."""
     problem, loss, used = standardised.problem, standardised.loss, standardised.unit > 0
     if len(used) == 0:
         return jnp.geomspace(1, _DEPTH, _VALUES)
     l1, penalty, correlations = standardised.penalty().l1, standardised.penalty(l1_ratio), loss.c
     if standardised.some_free:
         correlations = loss.correlations(_least_squares(loss, used & (l1 == 0)))
-    top, strongest = largest_lam(loss, l1, correlations)
+    top, strongest = largest_lam(l1, correlations, loss.tolerance(loss.c))
     top /= jnp.where(l1_ratio > 0, l1_ratio, 1)
 
     # All else is rounded to a power of ten, and so has no derivative.
-    loss, l2, l1_ratio, strongest = lax.stop_gradient((loss, penalty.l2, l1_ratio, strongest))
+    l2 = penalty.l2 / variance
+    loss, l2, l1_ratio, strongest = lax.stop_gradient((loss, l2, l1_ratio, strongest))
     spare = problem.n - used @ jnp.ones(len(used))
     depth = _depth(loss, strongest, used, spare)
 
@@ -47,13 +50,13 @@ def default_grid(standardised: Standardised, l1_ratio: Array | float) -> Array:
     return top * (bottom / top) ** np.linspace(0, 1, _VALUES)
 
 
-def largest_lam(loss: Loss, l1: Array, correlations: Array) -> tuple[Array, Array]:
+def largest_lam(l1: Array, correlations: Array, tolerance: Array) -> tuple[Array, Array]:
     """The smallest lam that keeps every penalised column out, and the correlation that sets it.
 
     If no column would ever enter, both are 1.
     """
     size = jnp.abs(correlations)
-    lams = divide(size, l1, (l1 > 0) & (size > loss.tolerance(loss.c)))
+    lams = divide(size, l1, (l1 > 0) & (size > tolerance))
     first = jnp.argmax(lams)
     enters = lams[first] > 0
     return jnp.where(enters, lams[first], 1), jnp.where(enters, size[first], 1)

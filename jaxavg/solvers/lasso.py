@@ -11,7 +11,7 @@ from jaxavg.backend.batching import looped
 from jaxavg.backend.linalg import invert_psd
 from jaxavg.solvers.active_set import Progress, Task
 from jaxavg.solvers.elastic_net import Loss, Penalty
-from jaxavg.solvers.gram import Gram
+from jaxavg.solvers.gram import Gram, ImplicitGram
 from jaxavg.solvers.grid import largest_lam
 from jaxavg.solvers.standardised import Standardised
 from jaxavg.solvers.supports import damping, effective_df, solve_on_support
@@ -20,7 +20,7 @@ from jaxavg.solvers.wide import solve_wide
 
 # Up to this many columns, the paths of a batch are quicker side by side than one by one, and all
 # the columns can be tried at once, whatever their rank.
-_FEW = 32
+FEW = 32
 _LEAD_IN = 32  # values of lam on the way down to the first
 _DEEPEST_LEAD_IN = 1e-4  # by this share of the largest lam, the support is nearly the last one
 
@@ -45,8 +45,9 @@ def lasso_path(
     if p == 0:
         return jnp.zeros((len(lams), 0)), jnp.ones(len(lams), bool)
     task = lax.stop_gradient(Task(loss, penalty, lams, jnp.zeros(p)))
-    if given and p > max(_FEW, rows // 2 if problem.weight is None else 0):
-        task = _with_lead_in(task)
+    if given and p > max(FEW, rows // 2 if problem.weight is None else 0):
+        top = largest_lam(task.penalty.l1, task.loss.c, task.loss.tolerance(task.loss.c))[0]
+        task = task._replace(lams=with_lead_in(task.lams, top))
     path, done = _solve(task, solver, many)
     path, certified = path[-len(lams) :], done > np.arange(len(path))[-len(lams) :]
     if given and p <= rows:
@@ -57,18 +58,16 @@ def lasso_path(
     return at_optimum(path, loss, penalty, lams), certified
 
 
-def _with_lead_in(task: Task) -> Task:
-    """Come down to the first lam from above, or more columns than the rank might enter at once."""
-    loss, penalty, lams, _ = task
-    top = jnp.maximum(largest_lam(loss, penalty.l1, loss.c)[0], lams[0])
-    lead_in = top * jnp.maximum(lams[0] / top, _DEEPEST_LEAD_IN) ** (np.arange(_LEAD_IN) / _LEAD_IN)
-    return task._replace(lams=jnp.append(lead_in, lams))
+def with_lead_in(lams: Array, top: Array) -> Array:
+    """Come down to the first lam from `top`, or more columns than the rank might enter at once."""
+    share = jnp.where(lams[0] < top, jnp.maximum(lams[0] / top, _DEEPEST_LEAD_IN), 1)
+    return jnp.append(jnp.maximum(top, lams[0]) * share ** (np.arange(_LEAD_IN) / _LEAD_IN), lams)
 
 
 def _solve(task: Task, solver: str, many: bool) -> Progress:
     if not isinstance(task.loss.gram, Gram):
         return looped(partial(solve_wide, solver=solver))(task)
-    if len(task.start) <= _FEW:
+    if len(task.start) <= FEW:
         return solve_tall(task, solver)
     solve = partial(solve_tall, solver=solver)
     return looped(partial(solve, many=many), in_batch=solve)(task)
@@ -90,17 +89,25 @@ def _at_optimum_jvp(primals: _Arguments, tangents: _Arguments) -> tuple[Array, A
     def conditions(loss: Loss, penalty: Penalty, lams: Array) -> Array:
         return loss.correlations(path) - lams[:, None] * penalty.gradient(path)
 
-    def by_inverse(H: Array, side: Array) -> tuple[Array, Array]:
-        return invert_psd(H) @ side, jnp.ones(len(H))
-
     @jax.checkpoint
     def change(row: tuple[Array, Array, Array]) -> Array:
         support, lam, push = row
-        ridge = lam * penalty.l2 + damping(len(support))
-        return solve_on_support(loss.gram, ridge, support, push[:, None], by_inverse)[0][:, 0]
+        return change_on_support(loss.gram, lam * penalty.l2, support, push)
 
     push = jax.jvp(conditions, primals[1:], tangents[1:])[1]
     return path, lax.map(change, (path != 0, lams, push))
+
+
+def change_on_support(
+    gram: Gram | ImplicitGram, ridge: Array, support: Array, push: Array
+) -> Array:
+    """(G + diag(ridge))^-1 push on `support`, in a form that reverse mode can transpose."""
+
+    def by_inverse(H: Array, side: Array) -> tuple[Array, Array]:
+        return invert_psd(H) @ side, jnp.ones(len(H))
+
+    ridge += damping(len(support))
+    return solve_on_support(gram, ridge, support, push[:, None], by_inverse)[0][:, 0]
 
 
 def degrees_of_freedom(

@@ -10,7 +10,7 @@ from jaxavg.backend.linalg import divide, eps, tiny
 from jaxavg.leastsq.factor import factorise
 from jaxavg.leastsq.problem import Problem
 from jaxavg.solvers.elastic_net import Loss, Penalty
-from jaxavg.solvers.gram import Gram, ImplicitGram, working_width
+from jaxavg.solvers.gram import Gram, ImplicitGram, is_held_in_full
 
 
 class Standardised(NamedTuple):
@@ -33,14 +33,14 @@ class Standardised(NamedTuple):
         weights = jnp.where(np.arange(spec.p) < len(spec.kept), 0, weights)
         used = (weights < np.inf) & (problem.squares > 0)
         # The units of b are a free choice, and so need no derivative.
-        unit = lax.stop_gradient(divide(1, _root(problem.squares / n), used))
+        unit = lax.stop_gradient(divide(1, root(problem.squares / n), used))
         gram: Gram | ImplicitGram
-        if spec.p <= 2 * working_width(len(problem.y)):  # one Gram matrix beats several
+        if is_held_in_full(len(problem.y), spec.p):
             gram = Gram(problem.gram * (unit[:, None] * unit / n))
         else:
             gram = ImplicitGram(problem.centred, unit / n**0.5)
-        loss = Loss(gram, problem.cross * unit / n, _root(problem.tss / n))
-        scale = unit * (_root(problem.with_intercept().squares / n) if standardize else 1)
+        loss = Loss(gram, problem.cross * unit / n, root(problem.tss / n))
+        scale = unit * (root(problem.with_intercept().squares / n) if standardize else 1)
         return cls(problem, loss, unit, scale, jnp.where(used, weights, 0), some_free)
 
     @property
@@ -65,6 +65,9 @@ class Standardised(NamedTuple):
         """In the data's units and order."""
         return self.problem.spec.restore(b * self.unit)
 
+    def intercept(self, b: Array) -> Array:
+        return self.problem.y_mean - (b * self.unit) @ self.problem.x_mean
+
     def rss(self, path: Array, correlations: Array) -> Array:
         """(g,) no smaller than its rounding error. `correlations` count only on the supports."""
         loss = self.loss
@@ -73,6 +76,6 @@ class Standardised(NamedTuple):
         return self.problem.n * jnp.maximum(mean, floor)
 
 
-def _root(square: Array) -> Array:
+def root(square: Array) -> Array:
     """The square root, with a finite derivative at 0."""
     return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), square * 0)

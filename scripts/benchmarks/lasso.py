@@ -82,15 +82,20 @@ def path(n: int, p: int, rho: float = 0.5) -> Race:
     return Race(lambda: np.asarray(ja.fit(ja.Lasso(tune="bic"), X, y).path.coef), peers, agree)
 
 
+@row(
+    "logistic lasso with 10-fold cross-validation, 2,000 x 100", new=True, n=2000, p=100, logit=True
+)
 @row("lasso with 10-fold cross-validation, 1,000 x 100", n=1000, p=100)
-def cross_validated(n: int, p: int) -> Race:
+def cross_validated(n: int, p: int, logit: bool = False) -> Race:
     import jaxavg as ja
 
-    X, y = data(n, p)
-    call = "cv.glmnet(X, y, lambda = lam, foldid = (seq_along(y) - 1) %% 10 + 1)"
+    (X, y), family = data(n, p), "binomial" if logit else "gaussian"
+    if logit:
+        y = 1.0 * (y + np.random.default_rng(1).logistic(size=n) > 0)
+    call = f'cv.glmnet(X, y, family = "{family}", lambda = lam, foldid = 0:{n - 1} %% 10 + 1)'
     estimator = ja.Lasso(folds=np.arange(n) % 10)
     return Race(
-        lambda: np.asarray(ja.fit(estimator, X, y).path.score),
+        lambda: np.asarray(ja.fit(estimator, X, y, family=family).path.score),
         {"glmnet": lambda: glmnet(X, y, default_grid(X, y), call, "fit$cvm")},
         lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=2e-3),
     )
