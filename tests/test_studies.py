@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import jaxavg as ja
-from jaxavg.studies import cli, fan_li, hansen
+from jaxavg.studies import cli, hansen
 from jaxavg.studies.cli import main
 
 
@@ -64,9 +64,11 @@ def test_selection(tmp_path):
 
 @pytest.mark.slow
 def test_fan_li_is_printed_beside_the_published_table(tmp_path, capsys):
-    table = run("fan-li", 100, tmp_path)
+    table = run("fan-li", 128, tmp_path)
     assert set(table.query("estimator == 'Oracle' and metric == 'correct_zeros'")["value"]) == {5}
-    assert "69.03" in capsys.readouterr().out
+    text, bic = capsys.readouterr().out, table.query("estimator == 'Best subset'").iloc[-5]
+    assert "69.03" in text
+    assert f"{bic['value']:.3f} ({bic['se']:.3f})" in text
 
 
 @pytest.mark.slow
@@ -75,20 +77,6 @@ def test_hansen_racine_favours_the_robust_weights(tmp_path, monkeypatch):
     table = run("hansen-racine", 1000, tmp_path).query("metric == 'in_sample'")
     risk = table.groupby("estimator")["value"].mean()
     assert max(risk["JMA"], risk["Robust MMA"]) < risk["MMA"]
-
-
-def test_the_error_of_a_median_comes_from_the_streams():
-    """Streams that each hold one value tell no more than 64 draws, and even ones tell much more."""
-    rng = np.random.default_rng(0)
-    kinds = {
-        1 / 4096: lambda: rng.random(4096),
-        1 / 64: lambda: np.tile(rng.random(64), 64),
-    }
-    for share, draw in kinds.items():
-        errors = [fan_li.median(pd.Series(draw()))[1] for _ in range(30)]
-        assert np.mean(errors) == pytest.approx(share**0.5 / 2, rel=0.15)
-    even = (np.arange(4096) // 64 + rng.random(4096)) / 64
-    assert fan_li.median(pd.Series(even))[1] < 1e-3
 
 
 @pytest.mark.parametrize(

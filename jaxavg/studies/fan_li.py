@@ -7,7 +7,7 @@ lazy import pandas as pd
 lazy from matplotlib.figure import Figure
 
 import jaxavg as ja
-from jaxavg.dgps.sobol import STREAMS
+from jaxavg.montecarlo.summaries import summary
 
 BETA = np.array([3, 1.5, 0, 0, 2, 0, 0, 0])
 ZEROS = ["correct_zeros", "incorrect_zeros"]
@@ -54,20 +54,6 @@ def run(reps: int = 8192, **options: Any) -> ja.Study:
     )
 
 
-def median(values: pd.Series) -> tuple[float, float]:
-    """And its standard error, by Woodruff's (1952) method. The index is the replication's.
-
-    The share of values below the median has a standard error, from the spread between streams. The
-    median's is half the distance between the quantiles one such error away.
-    """
-    values = values.dropna()
-    is_below = values <= values.median()
-    excess = (is_below - is_below.mean()).groupby(values.index % STREAMS).sum()
-    step = np.nan_to_num(excess.sem() * len(excess) / max(len(values), 1))
-    low, middle, high = values.quantile([0.5 - step, 0.5, 0.5 + step])
-    return middle, (high - low) / 2 if len(values) > 1 else np.nan
-
-
 def report(study: ja.Study) -> tuple[str, Figure]:
     assert study.draws is not None
     means = study.table.set_index(["n", "sigma", "estimator", "metric"])[["value", "se"]]
@@ -75,7 +61,9 @@ def report(study: ja.Study) -> tuple[str, Figure]:
     for cell, published in PUBLISHED.items():
         errors = study.draws.loc[cell]["prediction"]
         for label, paper in published.items():
-            ours = ["{:.2f} ({:.2f})".format(*median(100 * errors[label] / errors["OLS"]))]
+            relative = 100 * errors[label] / errors["OLS"]
+            median, se, _ = summary("median", relative.to_numpy(), has_streams=True)
+            ours = [f"{median:.2f} ({se:.2f})"]
             ours += ["{:.3f} ({:.3f})".format(*means.loc[*cell, label, z]) for z in ZEROS]
             rows[*cell, label] = [x for pair in zip(ours, paper, strict=True) for x in pair]
     columns = pd.MultiIndex.from_product([["median error, % of OLS", *ZEROS], ["here", "paper"]])

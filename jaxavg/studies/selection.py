@@ -10,7 +10,7 @@ import jaxavg as ja
 INDEPENDENT_REPS = 100_000  # for the errors that the default has in Sobol streams
 
 
-def run(reps: int = 32_768, **options: Any) -> ja.Study:
+def run(reps: int = 16_384, **options: Any) -> ja.Study:
     lam = np.linspace(0.2, 0.5, 61)
     return ja.simulate(
         ja.LinearDGP(n=200, beta=np.array([1, 0.8, 0.6, 0, 0, 0]), sigma=4.0),
