@@ -2,20 +2,30 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.linalg import block_diag
 
 from jaxavg.backend.in_trace import InTrace, cached_in_trace
-from jaxavg.backend.linalg import barrier, poison
+from jaxavg.backend.linalg import barrier, diagonal, divide, poison
 from jaxavg.candidates.models import terms_of
 from jaxavg.leastsq.completion import complete, dropped_as_aliased
 from jaxavg.leastsq.criteria import deviance, size_if_exact
 from jaxavg.leastsq.fit import Fit
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.status import Status, failure
+
+
+class Classical(NamedTuple):
+    """Of the linear predictor at the columns' means, and then the coefficients in factor order."""
+
+    estimates: Array  # (m, 1 + p)
+    mean: Array  # (1 + p,)
+    covariance: Array  # (1 + p, 1 + p)
+    variances: Array  # (1 + p,) its diagonal, which may cost far less
 
 
 class Candidates(InTrace, ABC):
@@ -131,6 +141,18 @@ class Candidates(InTrace, ABC):
         gaps = self._coefs - centre
         return (gaps.T * weights) @ gaps + self._sum_of_breads(scales)
 
+    def classical(self, weights: Array) -> Classical:
+        """Each model's estimate, and the weighted sum of their classical covariance matrices."""
+        scales = weights * divide(self.rss, self.n - self.k, self.k < self.n)
+        levels = jnp.full(len(scales), self.problem.y_mean)
+        of_level = jnp.sum(scales) * self.problem.spec.intercept / self.n
+        return Classical(
+            jnp.column_stack([levels, self._coefs]),
+            jnp.append(self.problem.y_mean * jnp.sum(weights), self._coef(weights)),
+            block_diag(of_level, self._sum_of_breads(scales)),
+            jnp.append(of_level, self._sum_of_diagonals(scales)),
+        )
+
     @property
     def base_rss(self) -> Array:
         """The part of every model's RSS that no column explains."""
@@ -176,6 +198,9 @@ class Candidates(InTrace, ABC):
 
     def _sum_of_breads(self, scales: Array) -> Array:
         return jnp.tensordot(scales, self._bread, 1)
+
+    def _sum_of_diagonals(self, scales: Array) -> Array:
+        return diagonal(self._sum_of_breads(scales))
 
     def _coef(self, weights: Array) -> Array:
         """(p,) the weighted sum of `_coefs`."""

@@ -9,9 +9,12 @@ from jax import Array
 from jax.scipy.linalg import block_diag
 
 from jaxavg.backend.linalg import eps, poison
+from jaxavg.candidates.base import Candidates, Classical
 from jaxavg.candidates.choose import listed
 from jaxavg.candidates.likelihood import Likelihood
+from jaxavg.candidates.listed import are_leading_runs
 from jaxavg.candidates.mixture import Mixture
+from jaxavg.candidates.nested import Nested
 from jaxavg.leastsq.problem import Problem
 from jaxavg.leastsq.sandwich import FullModel, full_model
 from jaxavg.leastsq.status import Status, failure
@@ -41,18 +44,24 @@ def of_full_model(problem: Problem) -> tuple[FullModel, Array]:
 def naive(problem: Problem, models: Any, weights: Array) -> Uncertainty:
     """The classical errors of the heaviest of `models` (m, p), as if it had not been chosen."""
     heaviest = np.arange(len(weights)) == jnp.argmax(weights)
-    if not isinstance(models, np.ndarray) or len(models) > _FEW:
+    if not isinstance(models, np.ndarray) or (len(models) > _FEW and not _nest(problem, models)):
         models, heaviest = jnp.asarray(models)[jnp.argmax(weights)][None], jnp.ones(1, bool)
-    uncertainty, k = _mixture(problem, models, heaviest * 1.0)
-    return (
-        uncertainty._replace(df=problem.n - k) if problem.spec.family == "gaussian" else uncertainty
-    )
+    candidates, weights = _fitted(problem, models), heaviest * 1.0
+    df = problem.n - weights @ candidates.k if problem.spec.family == "gaussian" else np.inf
+    return _restored(candidates, weights, candidates.classical(weights), df)
 
 
 def unconditional(problem: Problem, models: Any, weights: Array) -> tuple[Uncertainty, Array]:
     """Burnham and Anderson's (2004) sum_m w_m (V_m + (b_m - b)(b_m - b)'), and a status."""
+    candidates = _fitted(problem, models)
+    within = candidates.classical(weights)
+    gaps = within.estimates - within.mean
+    total = within._replace(
+        covariance=within.covariance + (gaps.T * weights) @ gaps,
+        variances=within.variances + weights @ gaps**2,
+    )
     partial = jnp.abs(jnp.sum(weights) - 1) > eps() ** 0.4
-    return _mixture(problem, models, weights)[0], failure(partial, Status.PARTIAL_WEIGHTS)
+    return _restored(candidates, weights, total, np.inf), failure(partial, Status.PARTIAL_WEIGHTS)
 
 
 def of_mixture(problem: Problem, mixture: Mixture) -> Uncertainty:
@@ -66,17 +75,27 @@ def of_mixture(problem: Problem, mixture: Mixture) -> Uncertainty:
     )
 
 
-def _mixture(problem: Problem, models: Any, weights: Array) -> tuple[Uncertainty, Array]:
-    """The mean and covariance of a model drawn with these weights, and its mean rank."""
-    spec = problem.spec
-    candidates = listed(problem, spec.arrange(models))
-    thetas, within = candidates.classical(weights)
-    theta = weights @ thetas
-    covariance = within + ((thetas - theta).T * weights) @ (thetas - theta)
-    if spec.family == "gaussian":
-        covariance *= poison(jnp.all((weights == 0) | (candidates.k < problem.n)))
-    order = np.append(0, 1 + np.argsort(spec.order))
-    x_mean, normal = spec.restore(problem.x_mean), jnp.array(np.inf)
+def _nest(problem: Problem, models: Any) -> bool:
+    """Whether the factor of the full model holds every one of them."""
+    is_factored = problem.spec.family == "gaussian" and not problem.is_wide
+    return is_factored and are_leading_runs(problem.spec.arrange(models))
+
+
+def _fitted(problem: Problem, models: Any) -> Candidates:
+    matrix = problem.spec.arrange(models)
+    return Nested(problem, matrix) if _nest(problem, models) else listed(problem, matrix)
+
+
+def _restored(candidates: Candidates, weights: Array, found: Classical, df: Any) -> Uncertainty:
+    """In the user's order, and NaN if a model with weight leaves no rows for its variance."""
+    problem, spec = candidates.problem, candidates.problem.spec
+    has_rows = jnp.all((weights == 0) | (candidates.k < problem.n))
+    spoil = poison(has_rows | (spec.family != "gaussian"))
+    order = np.append(0, 1 + np.argsort(spec.order)) if spec.reorders else slice(None)
     return Uncertainty(
-        theta[order], covariance[order][:, order], x_mean, normal
-    ), weights @ candidates.k
+        found.mean[order],
+        found.covariance[order][:, order] * spoil,
+        spec.restore(problem.x_mean),
+        jnp.asarray(df),
+        variances=found.variances[order] * spoil,
+    )

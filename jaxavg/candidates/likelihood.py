@@ -11,6 +11,7 @@ from jax.scipy.special import logsumexp
 
 from jaxavg.backend.in_trace import cached_in_trace
 from jaxavg.backend.linalg import divide, invert_psd, poison, restrict
+from jaxavg.candidates.base import Classical
 from jaxavg.candidates.listed import Listed, ModelFactor
 from jaxavg.leastsq.families import FAMILIES, Family, log_choose
 from jaxavg.leastsq.fit import Fit
@@ -198,9 +199,10 @@ class Likelihood(Listed):
 
         return self.each(covariance, len(self.problem.y), self.thetas)
 
-    def classical(self, weights: Array) -> tuple[Array, Array]:
+    def classical(self, weights: Array) -> Classical:
         estimates = jnp.column_stack([self.thetas[:, 0] / self.n**0.5, self._coefs])
-        return estimates, jnp.tensordot(weights, self._covariances, 1)
+        covariance = jnp.tensordot(weights, self._covariances, 1)
+        return Classical(estimates, weights @ estimates, covariance, jnp.diagonal(covariance))
 
     def _average(self, weights: Array) -> Fit:
         problem, coef = self.problem, self._coef(weights)

@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import block_diag
 
 from jaxavg.backend.in_trace import cached_in_trace
-from jaxavg.backend.linalg import divide, eps
+from jaxavg.backend.linalg import eps
 from jaxavg.candidates.base import Candidates
 from jaxavg.leastsq.factor import Factor, factorise
 from jaxavg.leastsq.leverage import leverage, loo_residuals
@@ -74,7 +73,7 @@ class Listed(Candidates):
     def _factors(self) -> list[tuple[np.ndarray, ModelFactor]]:
         """For each class of models of about one width: their rows, and their factors."""
         matrix = self.matrix
-        if _are_leading_runs(matrix) and not self._on_rows:
+        if are_leading_runs(matrix) and not self._on_rows:
             factors = jax.vmap(self.problem.factor.leading)(matrix)
             places = jnp.where(matrix, np.arange(matrix.shape[1]), matrix.shape[1])
             coefs = factors.z @ self.problem.factor.inverse.T
@@ -158,17 +157,6 @@ class Listed(Candidates):
 
         return self.each(total, len(self.problem.y))
 
-    def classical(self, weights: Array) -> tuple[Array, Array]:
-        """Each model's (m, 1 + p) estimate, and the weighted sum of their covariance matrices.
-
-        The estimate is of the linear predictor at the columns' means, and of the coefficients.
-        """
-        scales = weights * divide(self.rss, self.n - self.k, self.k < self.n)
-        levels = jnp.full(len(scales), self.problem.y_mean)
-        of_level = jnp.sum(scales) * self.problem.spec.intercept / self.n
-        covariance = block_diag(of_level, self._sum_of_breads(scales))
-        return jnp.column_stack([levels, self._coefs]), covariance
-
     def _sum_of_breads(self, scales: Array) -> Array:
         total = jnp.zeros((self.problem.spec.p,) * 2)
         for members, (factor, places, _) in self._factors:
@@ -201,7 +189,7 @@ class Listed(Candidates):
         return self.each(lambda model: model.inverse @ model.inverse.T)
 
 
-def _are_leading_runs(matrix: Any) -> bool:
+def are_leading_runs(matrix: Any) -> bool:
     return isinstance(matrix, np.ndarray) and bool(np.all(matrix[:, 1:] <= matrix[:, :-1]))
 
 

@@ -69,6 +69,9 @@ class Nested(Candidates):
         inverse = self.problem.factor.inverse
         return (inverse * (scales @ (self.matrix * 1.0))) @ inverse.T
 
+    def _sum_of_diagonals(self, scales: Array) -> Array:
+        return self.problem.factor.inverse**2 @ (scales @ (self.matrix * 1.0))
+
     def _coef(self, weights: Array) -> Array:
         factor, inclusion = self.problem.factor, barrier(weights @ (self.matrix * 1.0))
         return factor.inverse @ barrier(factor.z * inclusion)

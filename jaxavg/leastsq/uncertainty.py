@@ -29,18 +29,29 @@ class Uncertainty(NamedTuple):
     x_size: Any = None  # (p,) the columns' root mean squares
     fragile: Any = None  # (1 + p, 1 + p) the part of `bread` that one row or cluster supplies
     bread: Any = None
+    variances: Any = None  # (1 + p,) the diagonal of `covariance`, if there is a quicker way to it
 
     def at(self, combinations: Any) -> tuple[Any, Any]:
         """(r,) the estimate and standard error of each row (r, 1 + p) times (intercept, coef)."""
-        xp, a = self.theta.__array_namespace__(), self._centred(combinations)
-        variance = _quadratic(a, self.covariance)
-        se = xp.where(variance > 0, xp.sqrt(xp.where(variance > 0, variance, 1)), 0 * variance)
-        unknown = self.is_aliased(combinations) | self.is_fragile(combinations)
-        return a @ self.theta, xp.where(unknown, np.nan, se)
+        a = self._centred(combinations)
+        return a @ self.theta, self._se(combinations, _quadratic(a, self.covariance))
 
     def limits(self, combinations: Any, level: float) -> tuple[Any, Any, Any]:
         """(r,) standard errors, and the lower and upper limits."""
-        centre, se = self.at(combinations)
+        return self._limits(*self.at(combinations), level)
+
+    def limits_of_coef(self, level: float) -> tuple[Any, Any, Any]:
+        """`limits` of each coefficient, without the products that combinations need."""
+        variances = self.covariance.diagonal() if self.variances is None else self.variances
+        se = self._se(np.eye(len(self.theta))[1:], variances[1:])
+        return self._limits(self.theta[1:], se, level)
+
+    def _se(self, combinations: Any, variance: Any) -> Any:
+        xp = self.theta.__array_namespace__()
+        se = xp.where(variance > 0, xp.sqrt(xp.where(variance > 0, variance, 1)), 0 * variance)
+        return xp.where(self.is_aliased(combinations) | self.is_fragile(combinations), np.nan, se)
+
+    def _limits(self, centre: Any, se: Any, level: float) -> tuple[Any, Any, Any]:
         half_width = critical_value(level, self.df) * se
         return se, centre - half_width, centre + half_width
 

@@ -209,7 +209,7 @@ def _mixed(parts: list[Uncertainty], shares: np.ndarray) -> Uncertainty:
         share * (part.covariance + np.outer(part.theta - theta, part.theta - theta))
         for part, share in zip(parts, shares, strict=True)
     )
-    return parts[0]._replace(theta=theta, covariance=covariance)
+    return parts[0]._replace(theta=theta, covariance=covariance, variances=None)
 
 
 def _assessed(assess: _Assess, spec: Spec, inputs: Inputs) -> Any:
