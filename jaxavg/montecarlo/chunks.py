@@ -26,8 +26,11 @@ class Chunk(NamedTuple):
 
 def footprint(replication: Program) -> int:
     """The bytes in the largest array that one replication needs."""
-    results = sum(leaf.size for leaf in jax.tree.leaves(replication.shapes))
-    return max(largest_array(replication.jaxpr), _BYTES_PER_RESULT * results)
+    return max(largest_array(replication.jaxpr), result_bytes(replication))
+
+
+def result_bytes(replication: Program) -> int:
+    return _BYTES_PER_RESULT * sum(leaf.size for leaf in jax.tree.leaves(replication.shapes))
 
 
 def chunk_size(replication: Program, reps: int, chunk: int | None, cells: int = 1) -> int:

@@ -18,7 +18,7 @@ from jaxavg.backend.memory_maps import make_room, room_taken
 from jaxavg.backend.options import jit_for_chunks
 from jaxavg.backend.programs import Program
 from jaxavg.backend.threads import one_blas_thread, workers
-from jaxavg.montecarlo.chunks import chunk_size, footprint
+from jaxavg.montecarlo.chunks import chunk_size, footprint, result_bytes
 from jaxavg.montecarlo.grid import by_shape
 from jaxavg.montecarlo.kernel import Layout, kernel
 from jaxavg.montecarlo.replication import Outcome, trace_replication
@@ -26,6 +26,10 @@ from jaxavg.montecarlo.spans import PendingSpan, Span, Wanted
 
 _WAVE = 16  # programs that are loaded at once, at most
 _BATCH_CELLS = 64  # more would crowd replications out of a chunk, and share little more work
+# Replications in a call, at least, where their results are the bulk of the work. A call's sums are
+# as large as the results of 64 replications, however few it has.
+_LEAST_SPAN = 256
+_SPAN_COST = 16  # the memory that so many results take, as a multiple of `result_bytes`
 _QUEUED = 4  # calls for each thread, so that none waits for work
 
 
@@ -84,8 +88,8 @@ class Engine:
     def _batches(self, cells: list[int], done: np.ndarray, stop: int) -> Iterator[Batch]:
         """Split up the unfinished cells of one shape."""
         traced = self.traced(cells[0])
-        bytes_each = footprint(traced)
-        most = min(devices.cases_in_memory(bytes_each), _BATCH_CELLS)
+        bytes_each, results = footprint(traced), result_bytes(traced)
+        most = min(devices.cases_in_memory(max(bytes_each, _SPAN_COST * results)), _BATCH_CELLS)
         unfinished = sorted((cell for cell in cells if done[cell] < stop), key=done.__getitem__)
         for start, group in groupby(unfinished, done.__getitem__):
             together = list(group)
@@ -93,6 +97,8 @@ class Engine:
                 replication, axes = _stack(traced, [self.cells[cell] for cell in part])
                 size = chunk_size(traced, self.reps, self.chunk, len(part))
                 chunks = 1 if self.chunk or size == 1 else devices.chunks_per_call()
+                if not self.chunk:
+                    chunks = max(chunks, _LEAST_SPAN * results // (bytes_each * size))
                 layout = Layout(size, chunks, len(part), axes)
                 chunk_bytes = bytes_each * len(part) * size
                 yield Batch(part.tolist(), int(start), layout, replication, chunk_bytes)
