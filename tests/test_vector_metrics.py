@@ -130,8 +130,13 @@ def test_coverage_has_no_derivative_in_the_coefficients():
         )
 
 
+@ja.continuous
+def own_length(fit, sample):
+    return fit.upper[1] - fit.lower[1]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("metric", ["coverage[1]", "length[1]"])
+@pytest.mark.parametrize("metric", ["coverage[1]", own_length])
 def test_sensitivity_of_an_entry_matches_differences(metric):
     find = partial(ja.sensitivity, DGP, AFTER_AIC, reps=100_000, metric=metric)
     score = find(steps={"beta": 0.05}).set_index("parameter").loc["sigma"]

@@ -112,7 +112,7 @@ def terms(experiment: Experiment, key: Array, index: Array) -> list[Terms]:
     if not by_score:
         return _plain_terms(experiment, sample, key)
 
-    has_control = has_density and is_pathwise(OLS()) and _suits_control(experiment, sample)
+    has_control = has_density and is_pathwise(OLS()) and _suits_control(experiment, sample, key)
     control = [OLS()] if has_control else []
     fixed = fixed_sample(dgp, sample, key) if has_density else lax.stop_gradient(sample)
     density = _log_prob(dgp, fixed) if has_density else refused(sample, _NO_DENSITY)
@@ -181,7 +181,13 @@ def _draws_jump(dgp: DGP, key: Array) -> bool:
     return any(source >= 0 for source in flow(lambda dgp: draw_compactly(dgp, key), dgp).jumps)
 
 
-def _suits_control(experiment: Experiment, sample: Sample) -> bool:
-    if family_of(experiment.dgp) != "gaussian" or experiment.metrics[0].needs_intervals:
+def _suits_control(experiment: Experiment, sample: Sample, key: Array) -> bool:
+    if family_of(experiment.dgp) != "gaussian" or sample.n <= 2 * sample.X.shape[1] + _SPARE_ROWS:
         return False
-    return sample.n > 2 * sample.X.shape[1] + _SPARE_ROWS
+    if experiment.metrics[0].is_built_in_number:
+        return True
+    try:  # the metric may read what OLS lacks, such as intervals or `Fit.extra`
+        jax.eval_shape(lambda: _plain_terms(replace(experiment, estimators=[OLS()]), sample, key))
+    except AttributeError, LookupError, TypeError, ValueError:
+        return False
+    return True
