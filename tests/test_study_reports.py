@@ -151,6 +151,8 @@ def test_latex_takes_several_metrics_and_digits(study):
     assert lines[5].startswith(f" &  & bias{{[}}1{{]}} & {value:.2f} ({se:.2f}) & ")
     assert lines[6].startswith(r" &  & a\$b\$ \textless{}i\textgreater{}\_\& & 0.90 (0.00)")
     assert "Relative to ('OLS', 1): coef, a" in lines[-2]
+    some = study.to_latex(["coef", "bias[1]", ODD], digits=2, where={"rho": 0.5}).splitlines()
+    assert some[4:10] == lines[7:10] + lines[13:16]
     assert "<i>" not in study._repr_html_()
 
 

@@ -111,12 +111,19 @@ class Study:
         require_choice("values", values, COLUMNS)
         return self._frames.wide(self._frames.rows(metric), values)
 
-    def to_latex(self, metric: str | Sequence[str] | None = None, digits: int | None = None) -> str:
+    def to_latex(
+        self,
+        metric: str | Sequence[str] | None = None,
+        digits: int | None = None,
+        *,
+        where: Mapping[str, Any] | None = None,
+    ) -> str:
         """A booktabs table of `pivot(metric)`, with standard errors in parentheses.
 
         Args:
             metric: one, or a list of them. By default the first.
             digits: decimal places. By default, as many as each row's standard errors warrant.
+            where: take only the cells with these labels, such as {"n": 50}.
 
         >>> import jaxavg as ja
         >>> dgp, grid = ja.LinearDGP(n=20, beta=[1, 0]), {"sigma": [1, 2]}
@@ -126,7 +133,8 @@ class Study:
         """
         if digits is not None:
             require_count("digits", digits, 0)
-        return latex(self._frames, self._frames.rows(metric), digits)
+        frames = self._frames
+        return latex(frames, frames.rows(metric), frames.cells(where or {}), digits)
 
     def plot(
         self,

@@ -28,23 +28,24 @@ def report(frames: Frames) -> Report:
         groups = [numbers, *(rows for rows in groups if len(rows) > 1)]
     for rows in groups:
         caption = f"{frames.title(rows, 'Risk' if rows is numbers else None)}: {legend}"
-        table = _table(_text(frames, rows, lines=_MOST_LINES), len(rows), caption)
+        table = _table(_text(frames, rows, np.s_[:_MOST_LINES]), len(rows), caption)
         rest = len(rows) * len(labels.cells) - _MOST_LINES
         parts += [table, [f"... and {rest:,} more lines: see `pivot`."]] if rest > 0 else [table]
     return Report.of(*parts)
 
 
-def latex(frames: Frames, rows: list[int], digits: int | None) -> str:
+def latex(frames: Frames, rows: list[int], cells: list[int], digits: int | None) -> str:
     divided = frames.divided(rows)
     is_mixed = 0 < len(divided) < len(frames.findings.labels.by_name(rows))
     notes = [f"Relative to {frames.findings.relative_to}: {', '.join(divided)}."] * is_mixed
-    return _table(_text(frames, rows, digits), len(rows)).latex(notes)
+    lines = np.add.outer(np.multiply(cells, len(rows)), range(len(rows))).ravel()
+    return _table(_text(frames, rows, lines, digits), len(rows)).latex(notes)
 
 
 def _text(
-    frames: Frames, rows: list[int], digits: int | None = None, lines: int | None = None
+    frames: Frames, rows: list[int], lines: slice | np.ndarray = np.s_[:], digits: int | None = None
 ) -> pd.DataFrame:
-    value, se, failed = (frames.wide(rows, name).iloc[:lines] for name in ("value", "se", "failed"))
+    value, se, failed = (frames.wide(rows, name).iloc[lines] for name in ("value", "se", "failed"))
     if digits is None and len(frames.findings.labels.by_name(rows)) < len(rows):
         # A vector is easier to read with its points in line, if that costs at most one place.
         found = set(map(_places, value.to_numpy().ravel(), se.to_numpy().ravel(), strict=True))
