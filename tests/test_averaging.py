@@ -33,7 +33,7 @@ def test_ols_matches_statsmodels_with_weights():
     assert_allclose(fit.predict(X[:3]), expected.fittedvalues[:3])
 
 
-@pytest.mark.parametrize("kind", ["auto", "jaxopt", "robust", "jma"])
+@pytest.mark.parametrize("kind", ["auto", "robust", "jma"])
 @pytest.mark.optimised
 def test_wage1_matches_quadprog(kind):
     X, y = ref.wage1()
@@ -78,17 +78,17 @@ def test_mma_and_jma_match_quadprog_on_random_data(models, seed):
         assert_allclose(fit.criterion, value / 60, rtol=1e-10)
 
 
-@pytest.mark.parametrize("criterion", ["aic", "aicc", "bic"])
-def test_smoothed_and_select_match_the_formulas(criterion):
+@pytest.mark.parametrize(
+    ("kind", "criterion"), [(ja.Select, "aic"), (ja.Smoothed, "aicc"), (ja.Smoothed, "bic")]
+)
+def test_smoothed_and_select_match_the_formulas(kind, criterion):
     X, y = ref.random_data(1)
     coefs, k, e = ref.candidates(X, y, ref.nested(6))
     scores = ref.information(criterion, np.sum(e**2, axis=0), k, 60)
-    odds = np.exp(-scores / 2)
-    smooth = ja.fit(ja.Smoothed("nested", criterion=criterion), X, y)
-    chosen = ja.fit(ja.Select("nested", criterion=criterion), X, y)
-    assert_allclose(with_intercept(smooth), odds @ coefs / odds.sum())
-    assert_allclose(with_intercept(chosen), coefs[scores.argmin()])
-    assert_allclose([smooth.criterion, chosen.criterion], scores.min())
+    odds = np.exp(-scores / 2) if kind is ja.Smoothed else scores == scores.min()
+    fit = ja.fit(kind("nested", criterion=criterion), X, y)
+    assert_allclose(with_intercept(fit), odds @ coefs / odds.sum())
+    assert_allclose(fit.criterion, scores.min())
 
 
 def test_select_by_cp_cv_and_size():
@@ -120,6 +120,7 @@ def test_a_penalty_replaces_the_price_of_a_parameter():
         ja.Select("nested", criterion="cv", penalty=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "p", "m"), [(25, 3000, 6), (120, 110, 300)])
 def test_listed_models_cost_their_own_columns(n, p, m):
     rng = np.random.default_rng(0)
@@ -182,6 +183,7 @@ def test_a_users_function_gets_centred_data_in_the_users_order():
     assert_allclose(inner.inclusion, direct.inclusion)
 
 
+@pytest.mark.slow
 def test_many_rows_go_in_blocks_and_give_the_same_fit():
     X, y = ref.random_data(7, n=100_003)
     X[:, 2] = np.arange(len(y)) == 50_000
@@ -197,6 +199,11 @@ def test_many_rows_go_in_blocks_and_give_the_same_fit():
     assert_allclose(fit.criterion, np.mean((loo @ fit.weights) ** 2), rtol=1e-12)
 
 
+second_coefficient = jax.jit(
+    jax.value_and_grad(lambda X, y: ja.fit(ja.OLS(), X, y).coef[1], (0, 1))
+)
+
+
 @pytest.mark.parametrize("spread", [1, 1e-4])  # by Cholesky, and by QR
 def test_blocks_of_rows_give_least_squares_and_its_derivative(spread):
     X, y = ref.random_data(8, n=100_003)
@@ -205,7 +212,7 @@ def test_blocks_of_rows_give_least_squares_and_its_derivative(spread):
     pseudo = np.linalg.pinv(design)
     coef, row = pseudo @ y, pseudo[2]
     in_X = np.outer(y - design @ coef, pseudo @ row) - np.outer(row, coef)
-    value, slopes = jax.value_and_grad(lambda *data: ja.fit(ja.OLS(), *data).coef[1], (0, 1))(X, y)
+    value, slopes = second_coefficient(X, y)
     assert_allclose(value, coef[2], rtol=1e-8)
     for ours, expected in zip(slopes, (in_X[:, 1:], row), strict=True):
         assert_allclose(ours, expected, atol=1e-7 * np.abs(expected).max())

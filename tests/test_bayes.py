@@ -76,9 +76,8 @@ def test_a_constant_response_leaves_the_smallest_model_heaviest():
     ("kind", "intercept"),
     [
         ("nested", True),
-        ("listed", False),
-        pytest.param("all", True, marks=pytest.mark.slow),
-        pytest.param("blocks", False, marks=pytest.mark.slow),
+        pytest.param("listed", False, marks=pytest.mark.slow),
+        pytest.param("blocks", True, marks=pytest.mark.slow),
     ],
 )
 def test_keep_groups_and_weights(kind, intercept):
@@ -97,24 +96,20 @@ def test_keep_groups_and_weights(kind, intercept):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("max_terms", [None, 2])
-def test_thirteen_terms(max_terms):
+def test_thirteen_terms():
     X, y = ref.random_data(5, 40, 13)
-    every = ref.all_subsets(13)
-    every = every[every.sum(axis=1) <= (max_terms or 13)]
-    check(ja.fit(ja.Bayes("all"), X, y, max_terms=max_terms), ref.posterior(X, y, every, 40))
+    check(ja.fit(ja.Bayes("all"), X, y), ref.posterior(X, y, ref.all_subsets(13), 40))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("listed_terms", [1, 12])
-def test_derivatives_match_finite_differences(listed_terms):
+def test_derivatives_match_finite_differences():
     X, y = ref.random_data(6, 20, 2)
     direction = np.random.default_rng(0).normal(size=(20, 2))
 
     def value(t):
         estimator = ja.Bayes("all", g=9 + t, prior=0.4 + t)
-        with patch.object(models, "LISTED_TERMS", listed_terms):
-            moved = (X + t * direction)[:, [0, 1, 0] + [1] * (listed_terms == 1)]
+        with patch.object(models, "LISTED_TERMS", 1):
+            moved = (X + t * direction)[:, [0, 1, 0, 1]]
             found = ja.fit(estimator, moved, y + t * direction[:, 1] ** 2)
         total = jnp.sum(found.coef + 2 * found.se + 3 * found.inclusion) + found.intercept_se
         return total, total

@@ -23,7 +23,7 @@ def by_leaps(p, max_terms=None):
     return case["X"], case["y"], leaps["columns"][scores.argmin()], scores.min()
 
 
-@pytest.mark.parametrize("p", [pytest.param(p, marks=pytest.mark.slow) for p in (33, 36)] + [41])
+@pytest.mark.parametrize("p", [33, *(pytest.param(p, marks=pytest.mark.slow) for p in (36, 41))])
 def test_matches_leaps_in_two_orders(p):
     X, y, columns, least = by_leaps(p)
     for order in (np.arange(p), np.arange(p)[::-1]):

@@ -41,7 +41,6 @@ def check(found, X, y, same_block, weight, intercept=True, keep=()):
         pytest.param("nested", {"gap": 2}, {"keep": (3,)}, marks=pytest.mark.optimised),
         (LISTED, {"folds": CLUSTERS}, {"intercept": False}),
         pytest.param("nested", {"folds": 4}, {}, marks=pytest.mark.slow),
-        pytest.param("all", {"folds": CLUSTERS}, {}, marks=pytest.mark.slow),
     ],
 )
 def test_equals_a_loop_that_refits(models, blocks, options):

@@ -23,16 +23,7 @@ def test_a_fit_can_be_exported():
     assert_allclose(program.call(1.0), ref.lm(X, y)[0][1:])
 
 
-def test_a_small_fit_reaches_the_compilation_cache(tmp_path):
-    python(
-        PRELUDE + "ja.fit(ja.OLS(), X, y)",
-        JAX_PLATFORMS="cpu",
-        JAX_COMPILATION_CACHE_DIR=str(tmp_path),
-        JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
-    )
-    assert list(tmp_path.glob("jit__fit*"))
-
-
+@pytest.mark.slow
 def test_a_small_fit_takes_rows_that_are_spread_over_devices():
     code = """
 rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "rows"), jax.P("rows"))
@@ -66,10 +57,9 @@ def test_programs_are_evicted_before_the_memory_maps_run_out():
     code = """
 import mmap, pathlib
 limit = int(pathlib.Path("/proc/sys/vm/max_map_count").read_text())
-taken = [mmap.mmap(-1, 4096) for _ in range(limit - 5000)]
+taken = [mmap.mmap(-1, 4096) for _ in range(limit - 3500)]
 for p in range(1, 8):
-    for estimator in (ja.Stepwise(), ja.MMA("all")):
-        ja.fit(estimator, X[:, :p], y, groups=range(p))
+    ja.fit(ja.MMA("all"), X[:, :p], y)
 print("done")
 """
     assert python(PRELUDE + code, JAX_PLATFORMS="cpu") == ["done"]

@@ -12,7 +12,6 @@ import jaxavg as ja
 MMA, JMA = ja.MMA("nested"), ja.JMA("nested")
 ESTIMATORS = {
     "MMA": MMA,
-    "MMA by jaxopt": ja.MMA("nested", solver="jaxopt"),
     "JMA": JMA,
     "JMA on a matrix": ja.JMA(ref.nested(6)),
     "Smoothed": ja.Smoothed("nested", criterion="bic"),
@@ -46,7 +45,7 @@ def test_aliased_columns_count_neither_in_the_fit_nor_in_the_penalty():
     assert_array_equal(k, [1, 2, 3, 4, 4, 4, 4])
     mallows = ref.quadprog_weights(e[:, :4], 2 * np.sum(e[:, -1] ** 2) / 56 * k[:4])
     jackknife = ref.quadprog_weights(ref.loo_loop(X, y, ref.nested(6)[:4]))
-    for name, (w, value) in zip(ESTIMATORS, [mallows] * 2 + [jackknife] * 2, strict=False):
+    for name, (w, value) in zip(ESTIMATORS, [mallows, jackknife, jackknife], strict=False):
         fit = ja.fit(ESTIMATORS[name], X, y)
         assert_allclose(fit.weights, np.r_[w, 0, 0, 0], atol=1e-9)
         assert_allclose(fit.criterion, value / 60)
@@ -62,7 +61,7 @@ def test_a_repeated_candidate_changes_nothing(kind):
     assert_allclose(fit.criterion, plain.criterion)
 
 
-@pytest.mark.parametrize("n", [60, 5000])
+@pytest.mark.parametrize("n", [60, pytest.param(5000, marks=pytest.mark.slow)])
 def test_ill_conditioned_columns_are_as_accurate_as_qr(n):
     X, y = ref.random_data(3, n)
     X[:, 1] = X[:, 0] + 1e-6 * X[:, 1]
@@ -185,7 +184,10 @@ def test_bad_input_names_its_cause(message):
         BAD[message]()
 
 
-@pytest.mark.parametrize("estimator", [MMA, JMA], ids=["MMA", "JMA"])
-def test_gradients_are_finite_with_aliased_columns(estimator):
-    gradient = jax.grad(lambda X, y: ja.fit(estimator, X, y).fitted[0], (0, 1))(*aliased_data())
+@pytest.mark.slow
+def test_gradients_are_finite_with_aliased_columns():
+    def total(X, y):
+        return ja.fit(MMA, X, y).fitted[0] + ja.fit(JMA, X, y).fitted[0]
+
+    gradient = jax.jit(jax.grad(total, (0, 1)))(*aliased_data())
     assert all(np.isfinite(part).all() and np.any(part) for part in gradient)

@@ -52,7 +52,6 @@ def jackknife(formula, data, cluster, weights):
 
 @pytest.mark.optimised
 @pytest.mark.parametrize("formula", [FORMULA, "y ~ 0 + a + b + c + d", "y ~ 1"])
-@pytest.mark.optimised
 def test_hc3(data, formula):
     assert_allclose(mma(formula, data).confint(0.9), hc3(smf.ols(formula, data), 0.1), rtol=1e-9)
 
@@ -141,6 +140,7 @@ def test_too_few_rows_for_the_full_model(data):
     assert "No intervals" in result.summary() and "lower" not in result.summary()
 
 
+@pytest.mark.slow
 def test_separated_full_model(data):
     data["y"] = data.d > 0
     result = ja.regress(ja.KLMA([["a"], ["a", "b"]]), FORMULA, data, family="binomial")
@@ -175,7 +175,7 @@ def classical(data, terms, family=None):
     )
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("family", ["gaussian", pytest.param("poisson", marks=pytest.mark.slow)])
 def test_naive_and_unconditional_match_a_loop_over_statsmodels(data, family):
     law = None if family == "gaussian" else sm.families.Poisson()
     data["y"] = data.y if law is None else np.floor(np.exp(data.y / 2))
@@ -267,6 +267,7 @@ def test_intervals_on_a_users_estimator_are_those_of_confint(data, kind):
         assert_allclose(fit.se, refit.bse.reindex(list("abcd")).fillna(0))
 
 
+@pytest.mark.slow
 def test_limits_under_vmap_have_the_derivative_of_finite_differences():
     (X, y), (dX, dy) = ref.random_data(0, 30, 3), ref.random_data(1, 30, 3)
 

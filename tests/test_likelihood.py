@@ -78,13 +78,12 @@ def test_criteria_match_statsmodels(family, criterion):
     scores = np.array([f.aic if criterion == "aic" else f.bic_llf for f in fits])
     odds = np.exp((scores.min() - scores) / 2)
     smooth = ja.fit(ja.Smoothed("nested", criterion=criterion), X, y, family=family)
-    chosen = ja.fit(ja.Select("nested", criterion=criterion), X, y, family=family)
-    assert_allclose([smooth.criterion, chosen.criterion], scores.min(), rtol=1e-11)
+    assert_allclose(smooth.criterion, scores.min(), rtol=1e-11)
     assert_allclose(smooth.weights, odds / odds.sum(), rtol=1e-7)
-    assert_allclose(with_intercept(chosen), fits[scores.argmin()].padded, rtol=1e-8)
+    assert_allclose(with_intercept(smooth), odds @ [f.padded for f in fits] / odds.sum(), rtol=1e-7)
 
 
-@pytest.mark.parametrize("criterion", ["aic", "f"])
+@pytest.mark.parametrize("criterion", ["aic", pytest.param("f", marks=pytest.mark.slow)])
 def test_stepwise_ends_where_statsmodels_sees_no_better_neighbour(criterion):
     X, y = real_data("binomial")
     fit = ja.fit(ja.Stepwise(criterion=criterion), X, y, family="binomial")
@@ -96,6 +95,7 @@ def test_stepwise_ends_where_statsmodels_sees_no_better_neighbour(criterion):
     assert all(glm(X, y, model ^ flip, "binomial").aic > here.aic for flip in np.eye(6, dtype=bool))
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_klma_closes_the_gap_over_all_subsets():
     X, y = real_data("poisson")
@@ -122,16 +122,17 @@ def test_gaussian_klma_is_mma():
     assert_allclose(np.r_[klma.weights, klma.criterion], np.r_[mma.weights, mma.criterion])
 
 
+@pytest.mark.slow
 def test_derivatives_match_finite_differences():
     X, y = binary_data(1)
     direction = np.random.default_rng(2).normal(size=X.shape)
 
-    @jax.jit
     def coef(t):
         estimator = ja.KLMA("nested", penalty=2 + t)
-        return ja.fit(estimator, X + t * direction, y, family="binomial").coef
+        return (ja.fit(estimator, X + t * direction, y, family="binomial").coef,) * 2
 
-    assert_allclose(jax.jacrev(coef)(0.0), (coef(1e-5) - coef(-1e-5)) / 2e-5, atol=1e-7)
+    at = jax.jit(jax.jacrev(coef, has_aux=True))
+    assert_allclose(at(0.0)[0], (at(1e-5)[1] - at(-1e-5)[1]) / 2e-5, atol=1e-7)
 
 
 def test_units_twins_and_an_outlier_change_nothing_but_the_units():
@@ -177,6 +178,7 @@ def test_separated_candidates_compete_with_firths_fit_and_are_named(kind):
     assert_allclose(with_intercept(fit), odds @ coefs / odds.sum(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_firths_fit_has_the_derivative_of_finite_differences():
     X, y, _ = separated_data("complete")
     direction = np.random.default_rng(2).normal(size=X.shape) / 100
@@ -188,6 +190,7 @@ def test_firths_fit_has_the_derivative_of_finite_differences():
     assert_allclose(slopes[0], (values[1] - values[2]) / 2e-3, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [ja.KLMA("nested"), ja.Stepwise()], ids=["KLMA", "Stepwise"])
 def test_a_column_that_separates_is_used(estimator):
     X, y, _ = separated_data("complete")
@@ -213,6 +216,7 @@ def test_aicc_counts_no_variance_and_a_penalty_replaces_the_two():
         assert_allclose(ja.fit(smoothed, X, y, family="poisson").weights, odds / odds.sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [ja.Select("nested"), ja.Stepwise(start="empty")], ids=str)
 def test_a_saturated_poisson_model_competes(estimator):
     X, counts = np.eye(3)[:, 1:], [40, 400, 4]

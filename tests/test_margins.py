@@ -59,7 +59,9 @@ def test_all_subsets_are_those_with_their_margins(right):
         assert_allclose(result.fitted, list(weights.values()) @ np.array(fitted), atol=1e-10)
 
 
-@pytest.mark.parametrize("estimator", [ja.MMA("all"), ja.Stepwise(), ja.Stepwise(start="empty")])
+@pytest.mark.parametrize(
+    "estimator", [pytest.param(ja.MMA("all"), marks=pytest.mark.slow), ja.Stepwise()]
+)
 def test_the_reference_level_does_not_matter(estimator):
     right = "v*g + g:h + h"
     first, second = (ja.regress(estimator, f"y ~ {right}", data) for data in (DATA, relevelled()))

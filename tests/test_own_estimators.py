@@ -37,15 +37,16 @@ def same(fit, other):
         assert_allclose(getattr(fit, name), getattr(other, name), atol=1e-9, err_msg=name)
 
 
-@pytest.mark.optimised
 @pairs
 def test_a_copy_gives_the_built_in_fit_with_every_option(copy, built_in):
     for design in (X, ALIASED):
         same(ja.fit(copy, design, y, **OPTIONS), ja.fit(built_in, design, y, **OPTIONS))
 
 
-@pairs
-def test_a_copy_gives_the_built_in_fit_through_regress_and_regressor(copy, built_in):
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:No interval for a, b, c")
+def test_a_copy_gives_the_built_in_fit_through_regress_and_regressor():
+    copy, built_in = own.PAIRS["Smoothed"]
     frame = pd.DataFrame(ALIASED, columns=list("abcdef")).assign(y=y)
     ours, theirs = (ja.regress(e, "y ~ .", frame, keep=["a"]) for e in (built_in, copy))
     pd.testing.assert_frame_equal(theirs.tidy().round(8), ours.tidy().round(8))
@@ -54,6 +55,7 @@ def test_a_copy_gives_the_built_in_fit_through_regress_and_regressor(copy, built
     assert_allclose(model.coef_, ours.coef[1:], atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_copies_give_the_built_in_study_and_derivatives():
     dgp = ja.LinearDGP(n=30, beta=[0.5, 0.2, 0.2, 0.1], rho=0.4, intercept=1.0)
@@ -92,7 +94,6 @@ KINDS = {
 }
 
 
-@pytest.mark.optimised
 @pytest.mark.parametrize("kind", KINDS)
 def test_candidates_match_a_fit_of_each_model(kind):
     def read(data):
@@ -166,6 +167,7 @@ def test_bagging_follows_the_seed_and_multiplies_the_weights():
     assert_allclose(fit.fitted, np.mean([bag.fitted for bag in bags], axis=0))
 
 
+@pytest.mark.slow
 def test_bagging_in_a_study_does_not_depend_on_the_chunk():
     dgp, bagged = ja.LinearDGP(n=30, beta=[0.5, 0.2]), {"bagged": Bagged(ja.OLS())}
     one, other = (ja.simulate(dgp, bagged, reps=40, chunk=c, progress=False) for c in (7, 40))

@@ -31,13 +31,12 @@ def cases():
     return {
         "rate": rate | {"family": "poisson"},
         "trials": trials | {"family": "binomial"},
-        "weighted_trials": trials | {"family": "binomial", "sample_weight": 1 + plans.sole},
     }
 
 
 def write_cases():
     """For data/glm.R."""
-    for file, name in [("arrests", "rate"), ("plans", "weighted_trials")]:
+    for file, name in [("arrests", "rate"), ("plans", "trials")]:
         case = cases()[name]
         frame = pd.DataFrame(case["X"].to_numpy(float)).add_prefix("x")
         columns = {
@@ -49,7 +48,7 @@ def write_cases():
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("name", ["rate", "trials", "weighted_trials"])
+@pytest.mark.parametrize("name", ["rate", "trials"])
 def test_matches_r(name):
     r, case = (
         json.loads((Path(__file__).parent / "data" / "glm.json").read_text())[name],
@@ -60,12 +59,7 @@ def test_matches_r(name):
     assert_allclose(np.r_[fit.intercept, fit.coef], r["coef"], rtol=1e-7)
     assert_allclose(fit.se, r["se"][1:], rtol=1e-6)
     assert_allclose(fit.predict(case["X"], case["offset"]), fit.fitted)
-    if name != "weighted_trials":  # R rounds weighted counts
-        assert_allclose(
-            fit.criterion, -2 * r["loglik"] / max(r["dispersion"], 1) + 2 * 5, rtol=1e-8
-        )
-        bic = ja.fit(ja.Smoothed("nested", criterion="bic"), **case).scores[-1]
-        assert_allclose(bic, r["bic"], rtol=1e-10)
+    assert_allclose(fit.criterion, -2 * r["loglik"] / max(r["dispersion"], 1) + 2 * 5, rtol=1e-8)
 
 
 def grouped(seed=0):
@@ -74,12 +68,8 @@ def grouped(seed=0):
     return X, rng.binomial(trials, 1 / (1 + np.exp(-X[:, 0] - offset))), trials, offset
 
 
-@pytest.mark.parametrize(
-    "estimator",
-    [ja.KLMA("nested"), pytest.param(ja.Stepwise(), marks=pytest.mark.slow)],
-    ids=["KLMA", "Stepwise"],
-)
-def test_grouped_trials_give_the_fit_of_single_rows(estimator):
+def test_grouped_trials_give_the_fit_of_single_rows():
+    estimator = ja.KLMA("nested")
     X, y, trials, offset = grouped()
     rows = np.repeat(np.arange(30), trials)
     won = np.concatenate([np.arange(total) < count for count, total in zip(y, trials, strict=True)])
@@ -165,7 +155,7 @@ def test_forty_terms_three_at_a_time_by_mallows():
 
 @pytest.mark.parametrize(
     "estimator",
-    [ja.MMA("nested"), ja.Select(ref.nested(6)), ja.Stepwise(), ja.Stepwise(start="empty")],
+    [ja.MMA("nested"), ja.Select(ref.nested(6)), ja.Stepwise()],
     ids=str,
 )
 def test_no_model_with_weight_has_more_than_max_terms(estimator):

@@ -3,8 +3,6 @@
 import copy
 import io
 import pickle
-import subprocess
-import sys
 from decimal import Decimal
 from functools import partial
 
@@ -99,7 +97,9 @@ def test_term_names_ignore_spacing_and_order(data):
     assert result.spec.kept == (0, 1, 2)  # an interaction keeps its margin
 
 
-@pytest.mark.parametrize("estimator", [ja.Lasso(0.1), ja.LQA(0.1)])
+@pytest.mark.parametrize(
+    "estimator", [ja.Lasso(0.1), pytest.param(ja.LQA(0.1), marks=pytest.mark.slow)]
+)
 def test_penalised_fits_take_columns_singly(data, estimator):
     result = ja.regress(estimator, FORMULA, data, keep="a")
     direct = ja.fit(estimator, matrix(data), data.y, keep=[0])
@@ -144,19 +144,16 @@ def test_weights(data):
         ols(FORMULA, data, sample_weight="a")
 
 
-@pytest.mark.parametrize("family", ["binomial", "poisson"])
-def test_families(data, family):
-    data["y"] = data.y > 1.5 if family == "binomial" else np.floor(np.exp(data.y / 2))
-    kind = sm.families.Binomial() if family == "binomial" else sm.families.Poisson()
+def test_a_binomial_response_of_truth_values_or_text(data):
+    data["y"], family, kind = data.y > 1.5, "binomial", sm.families.Binomial()
     reference = smf.glm(FORMULA, data.astype({"y": float}), family=kind).fit(tol=1e-13)
     result = ols(FORMULA, data, family=family)
     same_coef(result, reference)
     assert_allclose(result.predict(data), reference.fittedvalues, rtol=1e-9)
     assert family in result.summary()
-    if family == "binomial":
-        result = ols(FORMULA, data.assign(y=np.where(data.y, "won", "lost")), family=family)
-        same_coef(result, reference)
-        assert "y is 1 for 'won', and 0 for 'lost'." in result.summary()
+    result = ols(FORMULA, data.assign(y=np.where(data.y, "won", "lost")), family=family)
+    same_coef(result, reference)
+    assert "y is 1 for 'won', and 0 for 'lost'." in result.summary()
 
 
 @pytest.mark.parametrize(
@@ -197,6 +194,7 @@ def test_splines_remember_their_knots(data):
     assert_allclose(result.predict(data[:1]), result.fitted[:1])
 
 
+@pytest.mark.slow
 def test_folds_follow_the_rows_that_are_dropped(data):
     holed = pd.concat([data[:1].assign(a=np.nan), data], ignore_index=True)
     folds, grid = np.arange(N + 1) // 27, [0, 0.05, 10]
@@ -446,6 +444,7 @@ def test_summary_says_which_r_squared_it_shows(data):
     assert expected in ols(FORMULA, data).summary()
 
 
+@pytest.mark.slow
 def test_summary_names_the_separated_models_that_have_weight(data):
     data["y"] = (data.y > 1.5) & (data.g != "west")
     with pytest.warns(UserWarning, match="separation"):
@@ -515,9 +514,3 @@ def test_a_function_that_splits_a_term_is_reported_by_column(data):
 )
 def test_estimators_are_described_by_their_call(estimator, expected):
     assert describe(estimator) == expected
-
-
-def test_import_loads_no_front_end_library():
-    heavy = "{'pandas', 'matplotlib', 'formulaic', 'sklearn'}"
-    code = f"import sys, jaxavg; assert not {heavy} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -82,8 +82,7 @@ def test_matches_r(name):
 
 
 @SLOW
-@pytest.mark.parametrize("criterion", ["aic", "bic"])
-@pytest.mark.parametrize("name", ["weighted_rate", "share"])
+@pytest.mark.parametrize(("name", "criterion"), [("weighted_rate", "aic"), ("share", "bic")])
 def test_criteria_match_r(name, criterion):
     models = fitted(name, ja.Select("nested", criterion=criterion))[0].models(None)
     assert_allclose(models.criterion[models.index.max()], R[name][criterion], rtol=1e-10)

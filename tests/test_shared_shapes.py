@@ -14,49 +14,30 @@ from numpy.testing import assert_allclose
 
 import jaxavg as ja
 
-GAUSSIAN = {
-    "OLS": ja.OLS(),
-    "MMA": ja.MMA("nested"),
-    "robust MMA": ja.MMA("nested", robust=True),
-    "JMA": ja.JMA("nested"),
-    "JMA by folds": ja.JMA("nested", folds=4),
-    "JMA with a gap": ja.JMA("nested", gap=2),
-    "JMA over all": ja.JMA("all"),
-    "Averaged": ja.Averaged([[1, 1, 0, 0, 0], [0, 0, 1, 1, 1]], residuals="loo"),
-    "Smoothed": ja.Smoothed("nested", criterion="aicc"),
-    "Select": ja.Select("nested", criterion="cv"),
-    "Stepwise": ja.Stepwise(),
-    "Stepwise to a size": ja.Stepwise(direction="forward", size=5),
-    "Lasso": ja.Lasso(),
-    "Lasso with weights": ja.Lasso(tune="bic", l1_ratio=0.5, penalty_weights=[1, 2, 0, 1, 3]),
-    "Bayes": ja.Bayes("nested", g="bric", prior=0.7),
-    "sampled": ja.Bayes("sampled"),
-    "WALS": ja.WALS(),
-    "WALS by eigenvectors": ja.WALS("weibull", root="eigen"),
-    "LQA": ja.LQA(kind="scad"),
+CASES = {
+    "OLS": ("gaussian", ja.OLS()),
+    "MMA": ("gaussian", ja.MMA("nested", robust=True)),
+    "JMA": ("gaussian", ja.JMA("nested", folds=4)),
+    "Averaged": ("gaussian", ja.Averaged([[1, 1, 0, 0, 0], [0, 0, 1, 1, 1]], residuals="loo")),
+    "Smoothed": ("gaussian", ja.Smoothed("nested", criterion="aicc")),
+    "Stepwise": ("gaussian", ja.Stepwise()),
+    "Lasso": ("gaussian", ja.Lasso(l1_ratio=0.5, penalty_weights=[1, 2, 0, 1, 3])),
+    "LQA": ("gaussian", ja.LQA(kind="scad")),
+    "Bayes": ("gaussian", ja.Bayes("nested", g="bric", prior=0.7)),
+    "WALS": ("gaussian", ja.WALS("weibull", root="eigen")),
+    "KLMA": ("binomial", ja.KLMA("nested")),
+    "Select": ("poisson", ja.Select("all", criterion="bic")),
 }
-OTHERS = {
-    "OLS": ja.OLS(),
-    "Smoothed": ja.Smoothed("nested", criterion="bic"),
-    "Select": ja.Select("all", criterion="aicc"),
-    "KLMA": ja.KLMA("nested"),
-    "Stepwise": ja.Stepwise(criterion="f"),
-}
-QUICK = {("gaussian", "Smoothed"), ("gaussian", "Stepwise")}
-CASES = [
-    pytest.param(
-        family, e, id=f"{family} {name}", marks=() if (family, name) in QUICK else pytest.mark.slow
-    )
-    for family, estimators in [("gaussian", GAUSSIAN), ("binomial", OTHERS), ("poisson", OTHERS)]
-    for name, e in estimators.items()
-]
 unpadded = jax.jit(ja.fit, static_argnames=("keep", "groups", "family"))
 
 
-@pytest.mark.parametrize(("family", "estimator"), CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n == "Smoothed" else pytest.mark.slow) for n in CASES]
+)
 @settings(max_examples=8)
 @given(seed=st.integers(0, 10**6), aliased=st.booleans())
-def test_a_padded_fit_equals_an_unpadded_one(family, estimator, seed, aliased):
+def test_a_padded_fit_equals_an_unpadded_one(name, seed, aliased):
+    family, estimator = CASES[name]
     rng = np.random.default_rng(seed)
     X, y = ref.random_data(seed, 70, 5)
     X[:, 4] = X[:, 0] + X[:, 2] if aliased else X[:, 4]

@@ -79,6 +79,7 @@ def test_a_repeat_that_is_cheaper_takes_the_weight():
     assert_array_equal(ja.simplex_qp(np.full((M, M), 7.0), c), np.arange(M) == 3)
 
 
+@pytest.mark.slow
 def test_hundreds_of_models_with_a_small_or_a_full_support():
     _, k, e = ref.candidates(*ref.random_data(0, p=8), ref.all_subsets(8))
     assert_optimal(ja.simplex_qp(2 * e.T @ e, 2 * k), 2 * e.T @ e, 2 * k, scale=60)
@@ -126,6 +127,7 @@ def test_bad_input_is_named(Q, c, allowed, message):
         ja.simplex_qp(Q, c, allowed)
 
 
+@pytest.mark.slow
 def test_an_orthogonal_design_has_many_optima_and_gets_one_on_few_models():
     """Only the inclusion of each column counts, so jaxopt spreads the weight over many subsets."""
     X = 2.0 * ref.all_subsets(5) - 1

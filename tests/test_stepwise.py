@@ -49,6 +49,7 @@ def test_ends_where_no_neighbour_is_better_whatever_the_column_order(seed):
     assert_allclose(ja.fit(ja.Stepwise(), X[:, order], y).coef, fit.coef[order], atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("direction", "shape"), [("forward", (20, 5000)), ("both", (30, 4))])
 def test_size_walks_greedily_by_rss(direction, shape):
     X, y = tangled(0, *shape)
@@ -107,6 +108,7 @@ def test_a_circle_of_moves_ends():
     assert _walk(choose, jnp.zeros(2, bool))[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("p", [2, 9])
 def test_derivatives_under_vmap_are_those_of_the_chosen_model(p):
     X, y = tangled(4, 30, p)

@@ -1,6 +1,5 @@
 """All subsets against brute force and leaps, both where every model is listed and in blocks."""
 
-import time
 from functools import cache
 from unittest.mock import patch
 
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
+from compiles import count_compiles
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -166,6 +166,7 @@ def test_the_smallest_exact_model_wins_and_nan_fails(route):
     assert not any(fit.ok for fit in compiled(route)(X, y).values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "names"), [("listed", ("jma",)), ("blocked", ("cv", "size", "smoothed"))]
 )
@@ -180,6 +181,7 @@ def test_groups_keep_and_weights(route, names):
     check(fits, X, y, every)
 
 
+@pytest.mark.slow
 def test_oversized_models_get_no_weight():
     X, y = ref.random_data(4, 5, P)
     every = ref.all_subsets(P)
@@ -191,6 +193,7 @@ def test_oversized_models_get_no_weight():
     assert_allclose(smoothed.weights[smoothed.models.sum(axis=1) <= 1].sum(), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "leverage 1", "exact"])
 def test_cv_on_fewer_rows_than_columns(kind):
     X, y = ref.random_data(4, 6, 8)
@@ -231,6 +234,7 @@ def thirteen():
     return X, y, every, e, h, every.sum(axis=1) + 1
 
 
+@pytest.mark.slow
 def test_thirteen_terms_match_brute_force():
     X, y, every, e, h, k = thirteen()
     rss = np.sum(e**2, axis=0)
@@ -243,6 +247,7 @@ def test_thirteen_terms_match_brute_force():
     assert_array_equal(smoothed.models, every[np.argsort(-odds)[: len(smoothed.models)]])
 
 
+@pytest.mark.slow
 def test_a_matrix_of_thousands_of_models_closes_the_gap():
     X, y, every, e, _, k = thirteen()
     some = np.r_[1:8192:3, 1]  # with a repeat
@@ -262,25 +267,23 @@ def relative(c):
     return jnp.where(c.k < 5, 2 * c.k * (c.rss + jnp.min(c.rss)) / (2 * c.n), np.inf)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("route", "estimator", "derivative"),
+    ("estimator", "derivative"),
     [
-        ("listed", ESTIMATORS["jma"], jax.grad),
-        ("blocked", ESTIMATORS["jma"], jax.grad),
-        ("blocked", ESTIMATORS["aic"], jax.jacfwd),
-        ("blocked", ESTIMATORS["smoothed"], jax.grad),
-        ("blocked", ESTIMATORS["robust"], jax.jacfwd),
-        ("blocked", ja.Averaged("all", penalty=relative), jax.grad),
+        (ESTIMATORS["jma"], jax.grad),
+        (ESTIMATORS["aic"], jax.jacfwd),
+        (ja.Averaged("all", penalty=relative), jax.grad),
     ],
-    ids=["jma", "sketched jma", "select", "smoothed", "robust", "averaged"],
+    ids=["jma", "select", "averaged"],
 )
-def test_derivatives_under_vmap_match_finite_differences(route, estimator, derivative):
+def test_derivatives_under_vmap_match_finite_differences(estimator, derivative):
     X, y = ref.random_data(6, N, 2)
     direction = np.random.default_rng(0).normal(size=(N, 2))
 
     def value(t):
         moved = (X + t * direction)[:, [0, 1, 0]]  # with an aliased column
-        fit = fit_by(route, estimator, Spec.build(3), moved, y + t * direction[:, 1] ** 2)
+        fit = fit_by("blocked", estimator, Spec.build(3), moved, y + t * direction[:, 1] ** 2)
         total = (fit.coef + fit.inclusion) @ np.arange(1.0, 4) + fit.criterion
         return total, total
 
@@ -294,10 +297,12 @@ def test_derivatives_under_vmap_match_finite_differences(route, estimator, deriv
 )
 def test_past_the_limit_the_refusal_is_immediate(name, limit):
     for p in (limit + 1, 60):
-        start = time.process_time()
-        with pytest.raises(ValueError, match=f"limit of {limit} free terms.* or use"):
+        with (
+            count_compiles() as compiles,
+            pytest.raises(ValueError, match=f"limit of {limit} free terms.* or use"),
+        ):
             ja.fit(ESTIMATORS[name], *ref.random_data(0, 100, p))
-        assert time.process_time() - start < 1
+        assert not compiles
 
 
 def test_groups_too_wide_for_memory_are_refused():

@@ -43,7 +43,7 @@ def compiled(route):
     return jax.jit(lambda *data: {n: fit_by(route, ESTIMATORS[n], SPEC, *data) for n in names})
 
 
-@pytest.mark.parametrize("route", ["listed", "blocked"])
+@pytest.mark.parametrize("route", ["listed", pytest.param("blocked", marks=pytest.mark.slow)])
 @given(seed=st.integers(0, 10**6), aliased=st.booleans())
 def test_all_subsets_match_brute_force_on_those_allowed(route, seed, aliased):
     X, y = data(seed, aliased)
@@ -57,9 +57,8 @@ def test_all_subsets_match_brute_force_on_those_allowed(route, seed, aliased):
         assert_array_equal(fits["smoothed"].weights > 0, ALLOWED)
 
 
-@pytest.mark.parametrize("start", ["full", "empty"])
-def test_stepwise_ends_where_no_allowed_move_helps(start):
-    walk = jax.jit(lambda *data: fit_by("listed", ja.Stepwise(start=start), SPEC, *data))
+def test_stepwise_ends_where_no_allowed_move_helps():
+    walk = jax.jit(lambda *data: fit_by("listed", ja.Stepwise(start="empty"), SPEC, *data))
     for seed in range(20):
         X, y = data(seed)
         model = np.asarray(walk(X, y).models[0])

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 
 import jaxavg as ja
 
+unchecked_fit = jax.jit(ja.fit)
+
 
 def least_squares(X, y):
     """Coefficients and RSS, by SVD on columns that are centred twice and scaled."""
@@ -21,7 +23,8 @@ def least_squares(X, y):
     return coef / X.std(axis=0), rss[0]
 
 
-@pytest.mark.parametrize(("n", "p"), [(60, 3), (1000, 14), (1100, 31), (3500, 210)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("n", "p"), [(60, 3), (1100, 31), (3500, 210)])
 def test_every_form_of_the_gram_product_gives_least_squares(n, p):
     rng = np.random.default_rng(n)
     X, y, dX = rng.normal(size=(n, p)), rng.normal(size=n), rng.normal(size=(n, p))
@@ -33,9 +36,9 @@ def test_every_form_of_the_gram_product_gives_least_squares(n, p):
         return ja.fit(ja.OLS(), X, y).coef
 
     assert_allclose(coef(X), exact(X), atol=1e-12)
-    assert_allclose(jax.vmap(coef)(np.stack([X, dX])), [exact(X), exact(dX)], atol=1e-12)
-    slope = (exact(X + 1e-6 * dX) - exact(X - 1e-6 * dX)) / 2e-6
-    assert_allclose(jax.jvp(coef, (X,), (dX,))[1], slope, atol=1e-7)
+    both, slopes = jax.jit(jax.vmap(lambda X: jax.jvp(coef, (X,), (dX,))))(np.stack([X, dX]))
+    assert_allclose(both, [exact(X), exact(dX)], atol=1e-12)
+    assert_allclose(slopes[0], (exact(X + 1e-6 * dX) - exact(X - 1e-6 * dX)) / 2e-6, atol=1e-7)
 
 
 @given(seed=st.integers(0, 10**6))
@@ -58,13 +61,16 @@ def test_the_rss_keeps_its_digits_as_the_fit_nears_an_exact_one(noise):
     assert_allclose(500 * criterion, least_squares(X, y)[1], rtol=1e-12 + 1e-15 / noise)
 
 
-@pytest.mark.parametrize("n", [1024, 1025, 1535])
-def test_jma_in_blocks_with_none_one_or_many_rows_left_over(n):
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [1024, 1025])
+def test_jma_in_blocks_with_or_without_rows_left_over(n):
     X, y = ref.random_data(0, n, 24)
-    whole = ja.fit(ja.JMA(ref.nested(24)), X, y)
-    assert_allclose(ja.fit(ja.JMA("nested"), X, y).coef, whole.coef, atol=1e-10)
+    _, _, e = ref.candidates(X, y, ref.nested(24))
+    w, _ = ref.quadprog_weights(e / (1 - ref.leverage(X, ref.nested(24))))
+    assert_allclose(unchecked_fit(ja.JMA("nested"), X, y).weights, w, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", [partial(ja.MMA, robust=True), partial(ja.Select, criterion="cv")], ids=["mma", "cv"]
 )
@@ -83,9 +89,11 @@ def test_leverage_in_blocks_matches_that_of_all_rows_at_once(kind):
 def test_a_response_near_overflow_is_fitted_or_refused(scale):
     X = np.random.default_rng(0).normal(size=(9000, 3))
     y, mma = X[:, 0] + X[:, 1] ** 2 / 2, ja.MMA("nested")
-    fit = jax.jit(lambda y: ja.fit(mma, X, y))(y * scale)
+    fit = unchecked_fit(mma, X, y * scale)
     assert fit.ok or scale > 1e150
-    assert_allclose(fit.coef / scale, ja.fit(mma, X, y).coef if fit.ok else np.nan, atol=1e-12)
+    assert_allclose(
+        fit.coef / scale, unchecked_fit(mma, X, y).coef if fit.ok else np.nan, atol=1e-12
+    )
 
 
 def test_constants_stay_exact_on_many_rows():

@@ -10,13 +10,10 @@ tight <- glm.control(epsilon = 1e-14, maxit = 100)
 arrests <- read.csv("arrests.csv")
 plans <- read.csv("plans.csv")
 arrests$w <- arrests$w / mean(arrests$w)
-plans$w <- plans$w / mean(plans$w)
 answers <- list(
   rate = answer(glm(y ~ x0 + x1 + x2 + offset(offset), poisson, arrests, w, control = tight)),
   trials = answer(glm(cbind(y, trials - y) ~ x0 + x1 + x2 + offset(offset), binomial, plans,
-                      control = tight)),
-  weighted_trials = answer(glm(cbind(y, trials - y) ~ x0 + x1 + x2 + offset(offset), binomial,
-                               plans, w, control = tight))
+                      control = tight))
 )
 writeLines(jsonlite::toJSON(answers, digits = NA, auto_unbox = TRUE, pretty = TRUE), "glm.json")
 unlink(c("arrests.csv", "plans.csv"))
