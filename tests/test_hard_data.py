@@ -52,6 +52,7 @@ def test_aliased_columns_count_neither_in_the_fit_nor_in_the_penalty():
         assert_array_equal(fit.coef[3:], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [ja.MMA, ja.Smoothed])
 def test_a_repeated_candidate_changes_nothing(kind):
     X, y = ref.random_data(2)
@@ -107,6 +108,7 @@ def test_an_exact_fit_on_near_twins_leaves_only_the_rounding_of_y(seed):
     assert ja.fit(MMA, X, y).criterion < 1e-26 * np.var(y)
 
 
+@pytest.mark.slow
 def test_oversized_models_get_no_weight():
     X, y = ref.random_data(6, n=8, p=7)
     weights = ja.fit(ja.Smoothed("nested", criterion="aicc"), X, y).weights

@@ -71,7 +71,7 @@ def test_units_do_not_matter(data):
     assert rescaled.notna().all(axis=None)
 
 
-@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("family", ["binomial", pytest.param("poisson", marks=pytest.mark.slow)])
 def test_families(data, family):
     data["y"] = (data.y > 1) * 1.0 if family == "binomial" else np.floor(np.exp(data.y / 2))
     kind = sm.families.Binomial() if family == "binomial" else sm.families.Poisson()
@@ -253,7 +253,10 @@ class Thresholded:
         return ja.Fit(coef * (abs(coef) > 0.15), se=np.arange(1.0, 5))
 
 
-@pytest.mark.parametrize("kind", ["full", "naive", "unconditional", "own"])
+@pytest.mark.parametrize(
+    "kind",
+    ["naive", "own", *(pytest.param(k, marks=pytest.mark.slow) for k in ("full", "unconditional"))],
+)
 def test_intervals_on_a_users_estimator_are_those_of_confint(data, kind):
     X, weight = data[list("abcd")].to_numpy(), np.linspace(0, 2, N)
     fit = ja.fit(ja.Intervals(Thresholded(), kind=kind, level=0.8), X, data.y, sample_weight=weight)
@@ -291,13 +294,12 @@ def test_coverage():
 
     Each share below has a standard error of about 0.5%.
     """
-    rng, reps = np.random.default_rng(0), 500
-    covered = np.zeros((4, reps, 5), bool)
-    for i, size in enumerate([0, 1, 2, 4]):
-        beta = 0.17 * size * np.array([1, -1, 1, 1])
-        for rep in range(reps):
-            lower, upper = mma(FORMULA, draw(rng, beta)).confint().to_numpy().T
-            covered[i, rep] = (lower <= [1, *beta]) & ([1, *beta] <= upper)
+    rng, full = np.random.default_rng(0), ja.Intervals(ja.OLS())
+    betas = 0.17 * np.outer([0, 1, 2, 4], [1, -1, 1, 1])
+    samples = np.array([draw(rng, beta) for beta in betas for _ in range(500)])
+    fits = jax.jit(jax.vmap(lambda rows: ja.fit(full, rows[:, :4], rows[:, 4])))(samples)
+    lower, upper = np.reshape([fits.lower, fits.upper], (2, 4, 500, 4))
+    covered = (lower <= betas[:, None]) & (betas[:, None] <= upper)
     by_size, by_coefficient = covered.mean(axis=(1, 2)), covered.mean(axis=(0, 1))
     assert min(*by_size, *by_coefficient) >= 0.93
     assert max(*by_size, *by_coefficient) <= 0.97
