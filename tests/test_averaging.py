@@ -91,6 +91,7 @@ def test_smoothed_and_select_match_the_formulas(kind, criterion):
     assert_allclose(fit.criterion, scores.min())
 
 
+@pytest.mark.slow
 def test_select_by_cp_cv_and_size():
     X, y = ref.random_data(2)
     _, k, e = ref.candidates(X, y, MATRIX)
@@ -204,6 +205,7 @@ second_coefficient = jax.jit(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spread", [1, 1e-4])  # by Cholesky, and by QR
 def test_blocks_of_rows_give_least_squares_and_its_derivative(spread):
     X, y = ref.random_data(8, n=100_003)

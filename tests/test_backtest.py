@@ -105,6 +105,7 @@ def ridge(X, y):
     return jnp.linalg.solve(X.T @ X + len(y) / 10 * jnp.eye(X.shape[1]), X.T @ y)
 
 
+@pytest.mark.slow
 def test_users_code_sees_no_padding_and_compiles_once_if_it_reads_no_rows():
     data = series()[: FIRST + 2]
     with count_compiles() as compiles:

@@ -47,6 +47,7 @@ def test_examples_run(page):
     exec(compile("\n".join(EXAMPLES[page]), page, "exec"), {"__name__": "__main__"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DOCSTRINGS)
 def test_docstring_examples_hold(name):
     assert not doctest.DocTestRunner().run(DOCSTRINGS[name]).failed

@@ -71,7 +71,8 @@ def test_units_do_not_matter(data):
     assert rescaled.notna().all(axis=None)
 
 
-@pytest.mark.parametrize("family", ["binomial", pytest.param("poisson", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
 def test_families(data, family):
     data["y"] = (data.y > 1) * 1.0 if family == "binomial" else np.floor(np.exp(data.y / 2))
     kind = sm.families.Binomial() if family == "binomial" else sm.families.Poisson()

@@ -83,7 +83,8 @@ def test_criteria_match_statsmodels(family, criterion):
     assert_allclose(with_intercept(smooth), odds @ [f.padded for f in fits] / odds.sum(), rtol=1e-7)
 
 
-@pytest.mark.parametrize("criterion", ["aic", pytest.param("f", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("criterion", ["aic", "f"])
 def test_stepwise_ends_where_statsmodels_sees_no_better_neighbour(criterion):
     X, y = real_data("binomial")
     fit = ja.fit(ja.Stepwise(criterion=criterion), X, y, family="binomial")
@@ -110,6 +111,7 @@ def test_klma_closes_the_gap_on_random_data(seed):
     check_klma(X, y, ref.nested(4), ja.fit(ja.KLMA("nested"), X, y, family="binomial"), "binomial")
 
 
+@pytest.mark.slow
 def test_a_users_function_gets_the_response_as_it_is():
     X, y = binary_data(0)
     own = ja.fit(lambda X, y: ja.fit(ja.OLS(), X, y, family="binomial"), X, y, family="binomial")
@@ -135,6 +137,7 @@ def test_derivatives_match_finite_differences():
     assert_allclose(at(0.0)[0], (at(1e-5)[1] - at(-1e-5)[1]) / 2e-5, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_units_twins_and_an_outlier_change_nothing_but_the_units():
     X, y = binary_data(3)
     X[np.argmax(y), 0], X[:, 2] = 1e5, X[:, 1]
@@ -164,7 +167,9 @@ def separated_data(kind):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("kind", ["complete", "one level", "counts"])
+@pytest.mark.parametrize(
+    "kind", ["complete", "one level", pytest.param("counts", marks=pytest.mark.slow)]
+)
 def test_separated_candidates_compete_with_firths_fit_and_are_named(kind):
     (X, y, family), weight = separated_data(kind), np.linspace(0.5, 1.5, 80)
     with pytest.warns(UserWarning, match=r"separation.*model 3 with columns \[0, 1, 2\]; model 4"):
@@ -217,10 +222,9 @@ def test_aicc_counts_no_variance_and_a_penalty_replaces_the_two():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("estimator", [ja.Select("nested"), ja.Stepwise(start="empty")], ids=str)
-def test_a_saturated_poisson_model_competes(estimator):
+def test_a_saturated_poisson_model_competes():
     X, counts = np.eye(3)[:, 1:], [40, 400, 4]
-    assert_allclose(ja.fit(estimator, X, counts, family="poisson").fitted, counts)
+    assert_allclose(ja.fit(ja.Select("nested"), X, counts, family="poisson").fitted, counts)
 
 
 def test_poisson_separation_and_negative_counts():

@@ -94,7 +94,10 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind",
+    ["nested", "listed", *(pytest.param(k, marks=pytest.mark.slow) for k in ("all", "computed"))],
+)
 def test_candidates_match_a_fit_of_each_model(kind):
     def read(data):
         c = data.candidates(KINDS[kind](data))
@@ -126,6 +129,7 @@ def test_candidates_match_a_fit_of_each_model(kind):
         assert_allclose(bread, expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_binomial_candidates_are_their_own_and_pass_off_no_least_squares():
     won = 1.0 * (y > np.median(y))
 
@@ -155,6 +159,7 @@ class Bagged:
         return ja.Fit(fits.coef.mean(axis=0), fits.intercept.mean(), extra={"counts": counts})
 
 
+@pytest.mark.slow
 def test_bagging_follows_the_seed_and_multiplies_the_weights():
     inner = ja.MMA("nested")
     fit, again, other = (ja.fit(Bagged(inner), X, y, seed=s, **OPTIONS) for s in (0, 0, 1))

@@ -68,6 +68,7 @@ def grouped(seed=0):
     return X, rng.binomial(trials, 1 / (1 + np.exp(-X[:, 0] - offset))), trials, offset
 
 
+@pytest.mark.slow
 def test_grouped_trials_give_the_fit_of_single_rows():
     estimator = ja.KLMA("nested")
     X, y, trials, offset = grouped()

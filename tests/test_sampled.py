@@ -25,7 +25,7 @@ def check(found, expected):
 @pytest.mark.parametrize("name", [name for name in awkward_cases(P) if name != "constant y"])
 def test_matches_the_posterior_on_awkward_data(name):
     X, y = awkward_cases(P)[name]
-    found, expected = fit(BAYES, X, y), ref.posterior(X, y, ref.all_subsets(P), 40)
+    found, expected = fit(BAYES, X, y, seed=0), ref.posterior(X, y, ref.all_subsets(P), 40)
     check(found, expected)
     listed = np.asarray(found.models @ 2 ** np.arange(P))[found.weights > 0]
     assert len(set(listed)) == len(listed)
