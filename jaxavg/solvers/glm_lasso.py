@@ -19,10 +19,12 @@ from jaxavg.leastsq.families import Family
 from jaxavg.solvers.curvature import Curvature
 from jaxavg.solvers.elastic_net import Penalty
 from jaxavg.solvers.glm import Model, Observations, maximum_likelihood
+from jaxavg.solvers.gram import is_held_in_full
 from jaxavg.solvers.grid import largest_lam
 from jaxavg.solvers.lasso import FEW, change_on_support, with_lead_in
 from jaxavg.solvers.proximal_newton import Point, follow_path
 from jaxavg.solvers.supports import effective_df, least_pivot, safe_damping
+from jaxavg.solvers.wide_glm import follow_wide_path
 
 
 def glm_path(
@@ -47,7 +49,8 @@ def glm_path(
         correlations = null.residuals @ fixed_rows.basis
         top = largest_lam(fixed_penalty.l1, correlations, tie_tolerance() * null.size)[0]
         grid = with_lead_in(grid, top * lead_in)
-    follow: Callable = partial(follow_path, family, solver)
+    is_tall = is_held_in_full(*rows.basis.shape)
+    follow: Callable = partial(follow_path if is_tall else follow_wide_path, family, solver)
     follow = follow if len(start) <= 1 + FEW else looped(follow)
     path, certified = (
         part[-len(lams) :] for part in follow(fixed_rows, fixed_penalty, grid, start)

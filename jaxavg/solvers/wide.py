@@ -16,8 +16,8 @@ from jaxavg.solvers.tall import solve_tall
 
 _STRIDE = 12  # values of the grid that one working set is tried on
 _ROOMY = 0.2  # a working set is kept while the support fills no more than this share of it
-_FULL = 0.9  # and past this share, it has no room for the columns that were missed
-_PATIENCE = 100  # working sets to try at one lam
+FULL = 0.9  # and past this share, it has no room for the columns that were missed
+PATIENCE = 100  # working sets to try at one lam
 
 
 class _WorkingSet(NamedTuple):
@@ -35,6 +35,15 @@ class _State(NamedTuple):
     stalls: Array  # working sets tried at the next lam
 
 
+def nearest_to_entering(
+    penalty: Penalty, lam: Array, b: Array, correlations: Array, tolerance: Array, width: int
+) -> Array:
+    """(width,) the support of b, and the columns whose correlations are nearest their bounds."""
+    pull = jnp.where(penalty.positive, correlations, jnp.abs(correlations))
+    nearness = pull / (lam * penalty.l1 + tolerance + tiny())
+    return jnp.sort(largest(jnp.where(b != 0, np.inf, nearness), width))
+
+
 def solve_wide(task: Task, solver: str) -> Progress:
     """Solve on the columns that are nearest to entering, and certify the result on them all."""
     loss, penalty, lams, start = task
@@ -43,9 +52,7 @@ def solve_wide(task: Task, solver: str) -> Progress:
     width = working_width(len(whole.X))
 
     def choose(lam: Array, b: Array, correlations: Array) -> _WorkingSet:
-        pull = jnp.where(penalty.positive, correlations, jnp.abs(correlations))
-        nearness = pull / (lam * penalty.l1 + loss.tolerance(b) + tiny())
-        at = jnp.sort(largest(jnp.where(b != 0, np.inf, nearness), width))
+        at = nearest_to_entering(penalty, lam, b, correlations, loss.tolerance(b), width)
         return _WorkingSet(at, whole.columns(at), Gram(whole.block(at)))
 
     def advance(old: _State) -> _State:
@@ -62,7 +69,7 @@ def solve_wide(task: Task, solver: str) -> Progress:
         gained = jnp.minimum(solved, count_certified(loss, penalty, ahead, path, correlations))
         last = jnp.clip(gained, 0, solved - 1)  # the first failure shows which columns were missed
         filled = jnp.sum(found[last] != 0) / width
-        stalls = jnp.where((filled > _FULL) | (solved == 0), _PATIENCE, old.stalls + 1)
+        stalls = jnp.where((filled > FULL) | (solved == 0), PATIENCE, old.stalls + 1)
         return _State(
             Progress(old.progress.path.at[rows].set(path, mode="drop"), old.progress.done + gained),
             path[last],
@@ -73,7 +80,7 @@ def solve_wide(task: Task, solver: str) -> Progress:
         )
 
     def unfinished(state: _State) -> Array:
-        return (state.progress.done < len(lams)) & (state.stalls < _PATIENCE)
+        return (state.progress.done < len(lams)) & (state.stalls < PATIENCE)
 
     unset = jax.tree.map(jnp.zeros_like, jax.eval_shape(choose, lams[0], start, loss.c))
     first = _State(Progress.none(task), start, loss.c, unset, jnp.bool(True), jnp.int32(0))
