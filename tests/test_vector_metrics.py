@@ -176,6 +176,8 @@ def test_a_list_of_cells_shares_one_program_and_the_best_model_divides_only_risk
     # The empty model, whose loss is the sum of squares of beta, is far from the best.
     assert found.pivot("coef")["S.1"].iloc[0] > 3
     assert found.draws.shape == (600, 10)
+    figure = found.plot(metric="coef")
+    assert (len(figure.axes), figure.get_supxlabel()) == (1, "S.1.penalty (with sigma, beta)")
 
 
 @ja.estimator

@@ -32,11 +32,14 @@ def plot_curves(
 ) -> Figure:
     """Plot one metric's rows of `Study.table`. `named` holds the fields for x, row and col."""
     x, rows, cols = _place(table, [*fields, ENTRY], *named)
+    unplaced = [field for field in fields if field not in (x, *rows, *cols)]
+    moving = [field for field in unplaced if table[field].nunique(dropna=False) > 1]
+    xlabel = _name(x) + (plain(f" (with {', '.join(moving)})") if moving else "")
     row_of, col_of = (_panel(table, by) for by in (rows, cols))
     count = table.groupby([row_of, col_of]).ngroups
     _require_room(count, ax, f"Fix some of {rows + cols} with `where`, or name one entry.")
     if ax is not None:
-        _draw_alone(ax, table, x, title)
+        _draw_alone(ax, table, x, xlabel, title)
         return ax.get_figure(root=True)  # type: ignore[return-value]
 
     width = _ENTRIES_WIDTH if x == ENTRY and table[x].nunique() > _ACROSS else _CURVES_WIDTH
@@ -53,7 +56,7 @@ def plot_curves(
         axes[i, j].set_title(", ".join(_caption(f, panel[f].iloc[0]) for f in rows + cols), size=10)
         handles = _draw(axes[i, j], panel, x)
     _remove_empty(axes)
-    figure.supxlabel(_name(x), size=11)
+    figure.supxlabel(xlabel, size=11)
     figure.supylabel(plain(title), size=11)
     _legend_above(figure, handles, table, columns=max(2 * ncols, 4))
     return figure
@@ -66,7 +69,7 @@ def plot_cell(tables: dict[str, pd.DataFrame], ax: Axes | None) -> Figure:
     if ax is not None:
         ((title, table),) = tables.items()
         if any(are_vectors):
-            _draw_alone(ax, table, ENTRY, title)
+            _draw_alone(ax, table, ENTRY, _name(ENTRY), title)
         else:
             _dots(ax, table, title)
         return ax.get_figure(root=True)  # type: ignore[return-value]
@@ -142,9 +145,9 @@ def _legend_above(figure: Figure, handles: list[Artist], table: pd.DataFrame, co
     figure.legend(handles, _labels(table), loc="outside upper center", handlelength=3, **options)
 
 
-def _draw_alone(ax: Axes, table: pd.DataFrame, x: str, title: str) -> None:
+def _draw_alone(ax: Axes, table: pd.DataFrame, x: str, xlabel: str, title: str) -> None:
     ax.legend(_draw(ax, table, x), _labels(table), frameon=False, handlelength=3)
-    ax.set(xlabel=_name(x), ylabel=plain(title))
+    ax.set(xlabel=xlabel, ylabel=plain(title))
 
 
 def _draw(ax: Axes, panel: pd.DataFrame, x: str) -> list[Artist]:

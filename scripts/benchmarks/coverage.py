@@ -52,7 +52,12 @@ def coverage(reps, each=400):
     peer = partial(
         loop.on_every_core, coverage_cell, [(beta,) for beta in BETAS], each, INDEPENDENT
     )
-    agree = partial(as_precise, draws=each * os.cpu_count())
+
+    def agree(ours, theirs):
+        """The loop may never see a rare event, so its errors come from our proportions."""
+        draws = each * os.cpu_count()
+        as_precise(ours, (theirs[0], np.sqrt(ours[0] * (1 - ours[0]) / draws)), draws)
+
     return Race(ours, {"the loop": peer}, agree, warm=False)
 
 
