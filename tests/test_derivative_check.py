@@ -93,7 +93,7 @@ def winner(dgp):
     return ja.risk(dgp, ja.OLS(), KEY, reps=20_000, metric="coef")
 
 
-@pytest.mark.parametrize("transform", [jax.grad, jax.jacfwd])
+@pytest.mark.parametrize("transform", [jax.grad, pytest.param(jax.jacfwd, marks=pytest.mark.slow)])
 def test_on_concrete_values_it_raises(transform):
     with pytest.raises(ja.DerivativeError, match="derivative in bias is"):
         transform(winner)(Winner())
@@ -216,6 +216,7 @@ def test_no_alarm_in_200_seeds(dgp, estimator, metric):
     assert np.isfinite(values).all()
 
 
+@pytest.mark.slow
 def test_steps_go_round_a_refusal_and_match_a_grid():
     table = ja.sensitivity(Winner(), ja.OLS(), reps=500, metric="coef", steps={"bias": 0.25})
     assert table["method"].tolist() == ["difference", "pathwise"]

@@ -170,6 +170,7 @@ def test_estimator_parameters_under_jit_and_vmap():
     assert_allclose(slope[0], (value[1:3] - value[3:]) / 2e-7, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_smooth_risk_has_a_second_derivative():
     def risk(sigma):
         return ja.risk(dataclasses.replace(EXAMPLE, sigma=sigma), ja.OLS(), KEY, reps=100)
@@ -274,6 +275,7 @@ def test_continuous_code_needs_no_density():
     assert_allclose(risk(1.0)[1], (risk(1.1)[0] - risk(0.9)[0]) / 0.2)
 
 
+@pytest.mark.slow
 def test_a_failure_makes_the_value_and_every_derivative_nan():
     def risks(dgp):
         found = ja.risk(dgp, {"pathwise": ja.OLS(), "score": AIC}, KEY, reps=10)

@@ -136,6 +136,7 @@ def test_off_a_terminal_progress_is_a_line_now_and_then(capsys, monkeypatch):
     assert "\r" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_chunk_tallied_in_blocks_gives_the_same_table():
     assert_frame_equal(run_own(3000, chunk=2048).table, run_own(3000).table, rtol=1e-11)
 

@@ -226,6 +226,7 @@ def test_changed_settings_are_seen(monkeypatch):
         study.replay(0)
 
 
+@pytest.mark.slow
 def test_sensitivity_sees_an_array_changed_in_place():
     scale = np.ones(1)
     metric = ja.continuous(lambda fit, sample: (fit.coef[:1] * scale).sum())

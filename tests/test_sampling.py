@@ -1,5 +1,7 @@
 """Sobol streams: their law, their standard errors, and cells that share a program."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -9,9 +11,13 @@ from scipy import special, stats
 
 import jaxavg as ja
 from jaxavg.dgps import bartlett, sobol
+from jaxavg.montecarlo import derivative
+from jaxavg.montecarlo.chunks import sum_by_stream
 from jaxavg.montecarlo.experiment import Experiment
 from jaxavg.montecarlo.metrics import as_metric
 from jaxavg.montecarlo.padding import padded
+from jaxavg.montecarlo.replication import trace_replication
+from jaxavg.montecarlo.tally import Tally
 
 KEY = jax.random.key(0)
 
@@ -105,19 +111,41 @@ def exact():
     return np.array([aic, aic / ols, aic - ols, (risk_of_aic(0.3001) - risk_of_aic(0.2999)) / 2e-4])
 
 
-def estimates(derivative=True, **options):
+def estimates(slope=True, **options):
     """The values of those, and their standard errors."""
     plain = ja.simulate(EXAMPLE, PAIR, metrics="coef", **options)
     relative = ja.simulate(EXAMPLE, PAIR, metrics="coef", relative_to="OLS", **options)
     tables = [plain.table, relative.table, plain.compare("AIC", "OLS")]
-    if derivative:
+    if slope:
         tables.append(ja.sensitivity(EXAMPLE, PAIR["AIC"], metric="coef", **options))
     return np.array([[table[column][0] for table in tables] for column in ("value", "se")])
 
 
-def coverage(**options):
-    value, se = np.stack([estimates(seed=seed, **options) for seed in range(1000)], axis=1)
-    return np.mean(abs(value - exact()) < 2 * se, axis=0)
+def over_seeds(reps, sampling):
+    """(2, 4, seeds) what `estimates` gives for 1,000 seeds, which this computes in one call."""
+    streams = sobol.STREAMS if sampling == "auto" else reps
+
+    def sums(key, beta):
+        dgp = ja.LinearDGP(n=20, beta=beta)
+        experiment = Experiment.of(dgp, PAIR.values(), [as_metric("coef")], (), None, sampling)
+        terms = trace_replication(derivative.terms, experiment, key)
+        aic, ols = sum_by_stream(terms, key, reps, streams, 1000)
+        halves = aic._replace(moments=aic.moments.reshape(-1, 2, 5).sum(axis=0))
+        return aic.corrected(derivative.score_weights(halves)[np.arange(streams) % 2]), ols.loss
+
+    def with_slopes(seed):
+        return jax.jvp(partial(sums, jax.random.key(seed)), [EXAMPLE.beta], [np.ones(1)])
+
+    (aic, ols), (slope, _) = jax.device_get(jax.lax.map(with_slopes, np.arange(1000)))
+    count = np.bincount(np.arange(reps) % streams)[:, None]
+    pair, slopes = (Tally.between_streams(count, a.T, ols.T) for a in (aic, slope))
+    return np.stack([pair.difference(0), pair.ratio(), pair.difference(1), slopes.difference(0)], 1)
+
+
+def coverage(reps, sampling="auto"):
+    value, se = found = over_seeds(reps, sampling)
+    assert_allclose(found[..., 7], estimates(reps=reps, sampling=sampling, seed=7))
+    return np.mean(abs(value - exact()[:, None]) < 2 * se, axis=1)
 
 
 def test_both_samplings_give_the_exact_values_and_streams_give_smaller_errors():
@@ -138,11 +166,11 @@ def test_with_few_replications_they_cover_as_those_of_independent_draws_do():
     assert_allclose(coverage(reps=100), coverage(reps=100, sampling="random"), atol=0.03)
 
 
-@pytest.mark.parametrize("derivative", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_random_sampling_gives_the_numbers_of_release_0_1(derivative):
-    found = estimates(derivative, reps=200, seed=3, sampling="random")
+@pytest.mark.parametrize("slope", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_random_sampling_gives_the_numbers_of_release_0_1(slope):
+    found = estimates(slope, reps=200, seed=3, sampling="random")
     released = [
         [0.081365446533, 1.520355688, 0.027848070846, 0.19970844326],
         [0.0049027141488, 0.12663629625, 0.0042287407885, 0.025600077842],
     ]
-    assert_allclose(found, np.array(released)[:, : 3 + derivative], rtol=1e-9)
+    assert_allclose(found, np.array(released)[:, : 3 + slope], rtol=1e-9)
