@@ -36,7 +36,7 @@ def gradient(route, reps):
 
 
 @row(f"Gradient of AIC's risk in 20 betas, {TO_THE_ERROR}")
-def gradient_to_the_error(reps=49_152):
+def gradient_to_the_error(reps=81_920):
     jax, ja, dgp, aic = setting("AIC")
     slopes = jax.jit(jax.grad(ja.risk), static_argnames="reps")
 
