@@ -16,9 +16,9 @@ from jaxavg.montecarlo.search.box import Box
 from jaxavg.montecarlo.search.minimax import minimax
 from jaxavg.montecarlo.search.root import find_root
 from jaxavg.montecarlo.search.scores import Scores
-from jaxavg.montecarlo.search.search import Search, refuse_transformed, searching
+from jaxavg.montecarlo.search.search import Search, searching
 from jaxavg.montecarlo.search.surface import Surface
-from jaxavg.reports.optimum import Optimum, Round
+from jaxavg.reports.optimum import Optimum, Question, Round
 
 REPS = 2**15  # which puts the standard error of a typical risk below half a percent
 _MERITS = ("coverage", "correct_zeros", "true_model")  # the metrics in which more is better
@@ -48,7 +48,7 @@ def worst_case(
             is a number, an array of the field's shape, or None for none. Equal bounds fix an entry.
         metric: the name of a loss, or a function of (fit, sample) that returns one number.
         relative_to: another estimator. The risk is then divided by its risk.
-        reps: the replications behind the result. The search's effort is in proportion.
+        reps: the replications behind the result. The search's effort grows with their root.
         seed: the same one gives the same result.
         keep, groups, progress: as in `simulate`.
 
@@ -59,9 +59,9 @@ def worst_case(
     >>> ja.worst_case(dgp, ja.OLS(), over={"sigma": (1, 2)}, reps=1000).dgp.sigma
     2.0
     """
-    experiment = _experiment(dgp, estimator, relative_to, metric, keep, groups)
     dgps = Box.of(dgp, over, "over")
-    with searching(replace(experiment, dgp=dgps.owner), reps, seed, progress) as search:
+    experiment = _experiment(dgps.owner, estimator, relative_to, metric, keep, groups)
+    with searching(experiment, reps, seed, progress) as search:
         surface = Surface.of(search, dgps, _badness(metric))
         ascent = ascend(surface, dgps.given)
         return _optimum("Worst case", surface, ascent, dgps.at(ascent.best), estimator)
@@ -99,9 +99,8 @@ def tune(
     >>> round(ja.tune(dgp, aic, over={"penalty": (0, 3)}, reps=1000).estimator.penalty)
     3
     """
-    experiment = _experiment(dgp, estimator, relative_to, metric, keep, groups)
     estimators = Box.of(estimator, over, "over")
-    experiment = replace(experiment, estimators=[estimators.owner, *experiment.estimators[1:]])
+    experiment = _experiment(dgp, estimators.owner, relative_to, metric, keep, groups)
     if against is None:
         with searching(experiment, reps, seed, progress) as search:
             surface = Surface.of(search, estimators, -_badness(metric))
@@ -147,8 +146,6 @@ def crossing(
     >>> round(ja.crossing(dgp, without, ja.OLS(), over={"beta": (0, 1)}, reps=4000).value, 1)
     0.2
     """
-    experiment = Experiment.of(dgp, [a, b], [as_metric(metric)], keep, groups)
-    refuse_transformed(experiment)
     moves_a = has_fields(a, over) and not has_fields(dgp, over)
     box = Box.of(a if moves_a else dgp, over, "over")
     if len(box.free) > 1 or not np.isfinite([box.lower, box.upper]).all():
@@ -157,11 +154,8 @@ def crossing(
             f"one, as in {{{box.names[0]!r}: (0, 1)}}. To move several together, write a DGP whose "
             "build() computes them from one field."
         )
-    if moves_a:
-        experiment = replace(experiment, estimators=[box.owner, experiment.estimators[1]])
-    else:
-        experiment = replace(experiment, dgp=box.owner)
-
+    dgp, a = (dgp, box.owner) if moves_a else (box.owner, a)
+    experiment = Experiment.of(dgp, [a, b], [as_metric(metric)], keep, groups)
     with searching(experiment, reps, seed, progress) as search:
         root = find_root(Surface.of(search, box, 1, climbed=False))
     if len(brackets := root.scans[0].brackets) > 1:
@@ -194,7 +188,6 @@ def _experiment(
     experiment = Experiment.of(dgp, estimators, [as_metric(metric)], keep, groups)
     if relative_to is not None and not experiment.metrics[0].divided:
         raise ValueError(f"relative_to does not divide {metric!r}, so leave it out.")
-    refuse_transformed(experiment)
     return experiment
 
 
@@ -204,7 +197,7 @@ def _badness(metric: str | Loss) -> int:
 
 
 def _optimum(
-    title: str,
+    question: Question,
     surface: Surface,
     ascent: Ascent,
     dgp: DGP,
@@ -219,6 +212,10 @@ def _optimum(
     search, sign = surface.search, surface.objective.sign
     final = Scores.measure(surface, ascent.best[None], search.final_steps)
     _warn_of_trouble(search, ascent.settled, int(final.failed[0]))
+    if ascent.is_flat and not tuning:
+        _warn(
+            f"The risk was the same at every point tried: {surface.box.names} may have no effect."
+        )
     point = {surface.box: ascent.best}
     rounds = [Round(s.points, sign * s.score, s.se, s.failed) for s in ascent.rounds]
     if tuning:
@@ -226,7 +223,7 @@ def _optimum(
         point = {estimators: tuned[-1]} | point
         rounds = list(map(Round.after, rounds, tuned, strict=True))
     return Optimum.of(
-        title,
+        question,
         dgp,
         estimator,
         value=sign * final.score[0],

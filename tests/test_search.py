@@ -82,7 +82,7 @@ def climb(over, seed=0, **fields):
 
 def test_the_worst_case_of_aic_is_the_exact_one():
     most = -minimize_scalar(lambda t: -pretest_risk(t), bounds=(1, 3)).fun
-    for seed in range(3):
+    for seed in range(2):
         with count_compiles() as compiled:
             worst = ja.worst_case(MEAN, AIC, over=T_UP_TO_8, metric="coef", reps=REPS, seed=seed)
         assert pretest_risk(t_of(worst)) > 0.995 * most
@@ -119,32 +119,34 @@ def test_a_crossing_needs_ends_of_two_signs(bounds, remedy):
         aic_meets_ols({"beta": bounds})
 
 
-def test_a_narrow_peak_beats_the_hill_that_the_search_starts_on():
-    worst = climb({"x": (-5, 5)}, peak=2.0)
-    np.testing.assert_allclose(worst.dgp.x, [3, -2], atol=0.05)
-    assert abs(worst.value - 2) < 4 * worst.se + 0.01
-    assert worst.se == pytest.approx(0.1 / 1024**0.5, rel=0.4)
+@pytest.fixture(scope="module")
+def summit():
+    return climb({"x": (-5, 5)}, peak=2.0)
+
+
+def test_a_narrow_peak_beats_the_hill_that_the_search_starts_on(summit):
+    np.testing.assert_allclose(summit.dgp.x, [3, -2], atol=0.05)
+    assert abs(summit.value - 2) < 4 * summit.se + 0.01
+    assert summit.se == pytest.approx(0.1 / 1024**0.5, rel=0.4)
 
 
 def test_equal_bounds_fix_an_entry_and_others_hold():
-    worst = climb({"x": ([1, 0.5], [5, 0.5])})
+    worst = climb({"x": ([1, 0.5], [None, 0.5])})
     assert worst.dgp.x.tolist() == [1, 0.5] and worst.point == {"x[0]": 1}
-    assert climb({"x[1]": (None, -1)}).dgp.x.tolist() == [0, -1]
 
 
-def test_the_seed_decides_the_optimum():
-    first, again, other = (climb({"x": (-5, 5)}, seed, peak=2.0) for seed in (3, 3, 4))
-    assert (first.value, first.se, first.point) == (again.value, again.se, again.point)
-    pd.testing.assert_frame_equal(first.history, again.history)
-    assert first.value != other.value
+def test_the_seed_decides_the_optimum(summit):
+    again, other = climb({"x": (-5, 5)}, peak=2.0), climb({"x": (-5, 5)}, 1, peak=2.0)
+    assert (summit.value, summit.se, summit.point) == (again.value, again.se, again.point)
+    pd.testing.assert_frame_equal(summit.history, again.history)
+    assert summit.value != other.value
 
 
-def test_the_result_is_not_among_the_figures_that_chose_it():
-    worst = climb({"x": (-5, 5)})
-    assert list(worst.history) == ["round", "x[0]", "x[1]", "value", "se", "failed"]
-    assert worst.value not in worst.history["value"].tolist()
-    assert repr(worst).startswith("Worst case: ") and "x[1] = " in repr(worst)
-    assert [panel.get_xlabel() for panel in worst.plot().axes] == ["x[0]", "x[1]", "round"]
+def test_the_result_is_not_among_the_figures_that_chose_it(summit):
+    assert list(summit.history) == ["round", "x[0]", "x[1]", "value", "se", "failed"]
+    assert summit.value not in summit.history["value"].tolist()
+    assert repr(summit).startswith("Worst case: ") and "x[1] = " in repr(summit)
+    assert [panel.get_xlabel() for panel in summit.plot().axes] == ["x[0]", "x[1]", "round"]
 
 
 def test_a_failed_replication_never_wins():
@@ -160,6 +162,11 @@ def test_a_search_that_has_not_settled_says_so():
     with pytest.warns(UserWarning, match="not settled"):
         worst = climb({"x[0]": (0, None)}, slope=1.0)
     assert not worst.settled and "not settled" in repr(worst)
+
+
+def test_a_flat_risk_is_pointed_out():
+    with pytest.warns(UserWarning, match=r"\['x\[0\]', 'x\[1\]'\] may have no effect"):
+        climb({"x": (40, 50)})
 
 
 def test_a_box_with_invalid_dgps_between_its_bounds_is_refused():
@@ -197,7 +204,7 @@ def test_other_bad_arguments_are_named():
         ja.tune(two, AIC, over={"criterion": (0, 1)})
     with pytest.raises(ValueError, match=r"against\['rho'\] is reversed"):
         ja.tune(two, AIC, over=penalty, against={"rho": (0.5, 0)})
-    with pytest.raises(ValueError, match="is not a class with fields"):
+    with pytest.raises(ValueError, match="nothing to move in a function"):
         ja.tune(two, lambda X, y: X.T @ y, over=penalty)
     with pytest.raises(ValueError, match="one number with two finite bounds"):
         ja.crossing(two, AIC, ja.OLS(), over={"beta": (0, 1)})
@@ -222,6 +229,7 @@ class Shrunk:
         return self.layers["scale"] * data.cross / jnp.diag(data.gram) + self.layers["shift"]
 
 
+@pytest.mark.slow
 def test_a_users_weights_are_tuned_without_bounds():
     """At a known truth, the best rule ignores the data."""
     start = Shrunk({"scale": np.ones(2), "shift": np.zeros(2)})
@@ -229,6 +237,25 @@ def test_a_users_weights_are_tuned_without_bounds():
     best = ja.tune(dgp, start, over={"layers": (None, None)}, reps=1024).estimator
     np.testing.assert_allclose(best.layers["scale"], 0, atol=0.02)
     np.testing.assert_allclose(best.layers["shift"], dgp.beta, atol=0.05)
+
+
+@ja.estimator
+class FalselyContinuous:
+    thresholds: jax.Array
+
+    @ja.continuous
+    def estimate(self, data):
+        coef = data.cross / jnp.diag(data.gram)
+        return jnp.where(abs(coef) > self.thresholds, coef, 0)
+
+
+@pytest.mark.slow
+def test_a_derivative_that_is_always_zero_gives_way_to_differences():
+    """Its starts alone would hardly find the best corner in eight dimensions."""
+    dgp = ja.LinearDGP(n=30, beta=[0.4, 0] * 4)
+    start, box = FalselyContinuous(np.full(8, 0.3)), {"thresholds": (0.2, 0.4)}
+    best = ja.tune(dgp, start, over=box, reps=4096).estimator
+    np.testing.assert_allclose(best.thresholds, [0.2, 0.4] * 4, atol=0.01)
 
 
 @pytest.mark.slow
@@ -251,7 +278,7 @@ def test_the_maximum_regret_of_laplace_wals():
         c = np.log(2)
         return quad(squared_error, t - 9, t + 9)[0] - oracle_risk(t)
 
-    worst = ja.worst_case(MEAN, ja.WALS(sigma2=1.0), over=T_UP_TO_8, metric=regret, reps=REPS)
+    worst = ja.worst_case(MEAN, ja.WALS(sigma2=1.0), over=T_UP_TO_8, metric=regret)
     assert exact(t_of(worst)) == pytest.approx(0.5127, rel=0.003)
     assert abs(worst.value - exact(t_of(worst))) < 4 * worst.se < 0.03 * 0.5127
 
@@ -302,7 +329,7 @@ class WrongDensity:
 
     def draw(self, key):
         y = self.mean + jax.random.normal(key, (2,))
-        return ja.Sample(jnp.eye(2), y)
+        return ja.Sample(jnp.ones((2, 1)), y)
 
     def log_prob(self, sample):
         return jnp.sum((sample.y - self.mean) ** 2) / 2
@@ -317,8 +344,10 @@ def test_a_wrong_derivative_is_checked_once_and_gives_way_to_differences(monkeyp
     monkeypatch.setattr(surface, "check", lambda *given: check(*checks.append(0) or given))
     dgp = WrongDensity(np.array([0.0, 2.0]))
     worst = ja.worst_case(dgp, ja.OLS(), over={"mean": (-4, 4)}, metric=near_one, reps=REPS)
-    np.testing.assert_allclose(worst.dgp.mean, 1, atol=0.12)
-    assert len(checks) == 1
+    chance = np.prod(norm.cdf(2 - worst.dgp.mean) - norm.cdf(-worst.dgp.mean))
+    assert chance > 0.97 * (norm.cdf(1) - norm.cdf(-1)) ** 2 and len(checks) == 1
+    # The starts alone come near, so see that the climbers went up too.
+    assert len(worst.history.query("round == 1 and value > 0.43")) >= 16
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,8 @@ lazy from jaxavg.reports.optimum_plot import plot_search
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+type Question = Literal["Worst case", "Least risk", "Least worst case", "Crossing"]
 
 _COLUMNS = ("round", "value", "se", "failed")
 _PRINTED = 12  # entries, at most
@@ -48,7 +50,7 @@ class Optimum:
         point: the numbers that were searched, by name.
         history: a row for each point that a round compared: `round`, the point's entries, and
             `value`, `se` and `failed`. For a crossing, `value` is a's risk less b's.
-        title: the question, as it is printed.
+        question: which of them was asked, as it is printed.
 
     >>> import jaxavg as ja
     >>> dgp = ja.LinearDGP(n=20, beta=[1])
@@ -64,12 +66,12 @@ class Optimum:
     settled: bool
     point: dict[str, float]
     history: pd.DataFrame
-    title: str
+    question: Question
 
     @classmethod
     def of(
         cls,
-        title: str,
+        question: Question,
         dgp: DGP,
         estimator: Any,
         *,
@@ -86,7 +88,7 @@ class Optimum:
         numbers = np.repeat(range(1, len(rounds) + 1), [len(each.value) for each in rounds])
         columns = zip([*names, *_COLUMNS[1:]], [*points.T, *figures], strict=True)
         history = pd.DataFrame({"round": numbers} | dict(columns))
-        return cls(dgp, estimator, float(value), float(se), settled, entries, history, title)
+        return cls(dgp, estimator, float(value), float(se), settled, entries, history, question)
 
     def plot(self) -> Figure:
         """The points in `history` against each entry, and by round, with the result marked.
@@ -97,7 +99,7 @@ class Optimum:
         >>> [panel.get_xlabel() for panel in figure.axes]
         ['sigma', 'round']
         """
-        is_crossing = self.title == "Crossing"
+        is_crossing = self.question == "Crossing"
         return plot_search(self.history, self.point, None if is_crossing else self.value)
 
     def __repr__(self) -> str:
@@ -106,7 +108,7 @@ class Optimum:
         if len(entries) > _PRINTED:
             entries = [*entries[: _PRINTED // 2], "...", *entries[-_PRINTED // 2 :]]
         warning = "" if self.settled else "\nThe search has not settled."
-        return f"{self.title}: {figure}\nat {', '.join(entries)}{warning}"
+        return f"{self.question}: {figure}\nat {', '.join(entries)}{warning}"
 
 
 def _names(boxes: Sequence[Box]) -> list[str]:

@@ -22,10 +22,10 @@ def read_bounds[T](owner: T, bounds: Bounds, argument: str) -> tuple[T, Limits]:
         raise ValueError(
             f"{argument} must be a dict from fields to (lower, upper), such as {{'rho': (0, 0.9)}}."
         )
-    if not dataclasses.is_dataclass(owner):
+    if isinstance(owner, type) or not dataclasses.is_dataclass(owner):
         raise ValueError(
-            f"{argument} has nothing to move, for a {type(owner).__name__} is not a class with "
-            "fields. Write the estimator as one, under @jaxavg.estimator."
+            f"{argument} has nothing to move in a {type(owner).__name__}. It needs an object with "
+            "fields: one of jaxavg's, or an instance of your own class under @dgp or @estimator."
         )
     full_names = {name: _full_name(owner, name, argument) for name in bounds}
     for name, pair in bounds.items():

@@ -9,9 +9,11 @@ import numpy as np
 
 from jaxavg.dgps.base import built, is_dgp
 from jaxavg.montecarlo.search.bounds import Bounds, leaf_names, read_bounds
+from jaxavg.montecarlo.search.search import refuse_transformed
 
-_SMALLEST_SCALE = 1 / 200  # of the box. Risk changes within a few standard errors of beta = 0
-_LEAST_REACH = 1 / 1000  # of the box, so that a climb can leave a point where every entry is 0
+_SMALLEST_SCALE = 1 / 1000  # of the box. Risk changes within a few standard errors of beta = 0
+_LEAST_REACH = 1 / 5000  # of the box, so that a climb can leave a point where every entry is 0
+_PROBES = 64  # random corners, and as many starts. Each takes up to a millisecond to check
 _OPEN_REACH = 1 / 5  # of an open entry's width: a network's weights need short steps
 
 
@@ -29,6 +31,7 @@ class Box:
     @classmethod
     def of(cls, owner: Any, bounds: Bounds, argument: str) -> Box:
         """From a user's bounds, which it checks."""
+        refuse_transformed(owner)
         owner, limits = read_bounds(owner, bounds, argument)
         leaves, structure = jax.tree.flatten(owner)
         for place, (lower, upper) in limits.items():
@@ -43,8 +46,7 @@ class Box:
         free = np.flatnonzero(lower < upper)
         owner = _checked(jax.tree.unflatten(structure, leaves), argument)
         box = cls(owner, places, free, lower[free], upper[free], argument)
-        corners = np.stack([box.lower, box.upper])
-        box.check(np.where(np.isfinite(corners), corners, box.given))
+        box.check(box._probes())
         return box
 
     @property
@@ -86,10 +88,10 @@ class Box:
         """(count, d) starts at many scales, since most of a wide box is a plateau.
 
         Each field of a start is uniform over the whole box, or over a part of it around `centre`
-        or around 0. Half of the starts then keep some entries of `centre`, or turn their sign: the
-        risk has a local maximum for each pattern of signs.
+        or around 0. Half of the starts then keep some entries of `centre`, or turn their sign, and
+        half set some to 0: the risk has a local maximum for each pattern of signs and zeros.
         """
-        shape, field = (count, len(centre)), self._field
+        shape, field = (count, len(centre)), self.field
         by_field = count, field.max() + 1
         share = _SMALLEST_SCALE ** rng.uniform(-1 / 4, 1, by_field).clip(0)  # a fifth are 1
         scale = share[:, field] * self._width(centre)
@@ -101,7 +103,8 @@ class Box:
         kept_share, turned_share = rng.uniform(-1, 1, (count, 1)), rng.random((count, 1)) ** 2 / 2
         turned = np.where(rng.random(shape) < turned_share, -centre, centre)
         is_kept = rng.random(shape) < np.sqrt(kept_share.clip(0))
-        return np.where(is_kept, turned, starts).clip(self.lower, self.upper)
+        is_zero = rng.random(shape) < rng.uniform(-1, 1, (count, 1)) * (1 - 1 / len(centre))
+        return np.select([is_zero, is_kept], [0.0, turned], starts).clip(self.lower, self.upper)
 
     def reach(self, points: np.ndarray, anchors: np.ndarray) -> np.ndarray:
         """(points, d) the distance over which the risk is likely to change, for each entry.
@@ -109,11 +112,23 @@ class Box:
         That is the entry's distance from the anchor, or its field's typical one if that is more.
         """
         distance = abs(points - anchors)
-        same_field = self._field == np.unique(self._field)[:, None]
+        same_field = self.field == np.unique(self.field)[:, None]
         typical = np.sqrt(distance**2 @ same_field.T / same_field.sum(axis=1)) @ same_field
         width, is_open = self._width(points), np.isinf(self.lower) & np.isinf(self.upper)
         reach = np.maximum(distance, typical).clip(_LEAST_REACH * width, width)
         return np.where(is_open, _OPEN_REACH * width, reach)
+
+    def distinct(self, points: np.ndarray, count: int, near: float) -> np.ndarray:
+        """The first `count` that are not within this share of their reach of an earlier one.
+
+        If there are too few, they repeat.
+        """
+        radius = near * self.reach(points, self.zero)
+        kept: list[int] = []
+        for place, point in enumerate(points):
+            if not (abs(points[kept] - point) <= radius[place]).all(axis=1).any():
+                kept.append(place)
+        return points[np.resize(kept, count)]
 
     @property
     def leaves(self) -> list[np.ndarray]:
@@ -122,9 +137,17 @@ class Box:
         return [leaves[place] for place in self.places]
 
     @property
-    def _field(self) -> np.ndarray:
+    def field(self) -> np.ndarray:
         """(d,) the number of the leaf that holds each entry."""
         return np.repeat(range(len(self.places)), list(map(np.size, self.leaves)))[self.free]
+
+    def _probes(self) -> np.ndarray:
+        """Points that show an invalid box before any work is done: corners, and typical starts."""
+        rng, d = np.random.default_rng(0), len(self.free)
+        is_upper = np.vstack([np.zeros(d), np.ones(d), rng.integers(2, size=(_PROBES, d))])
+        corners = np.where(is_upper, self.upper, self.lower)
+        corners = np.where(np.isfinite(corners), corners, self.given)
+        return np.vstack([corners, self.scatter(self.given, _PROBES, rng)])
 
     def _width(self, points: np.ndarray) -> np.ndarray:
         """Of each entry. Where the box is open, the size of its value, and at least 1."""

@@ -59,7 +59,7 @@ class Objective:
     size: int = static()  # replications in a chunk
     cases_at_once: int = static()
 
-    def score(self, risks: Array) -> Array:
+    def score[T: (np.ndarray, Array)](self, risks: T) -> T:
         """From risks with the estimators on their last axis."""
         return self.sign * risks[..., 0] / (risks[..., 1] if risks.shape[-1] > 1 else 1)
 

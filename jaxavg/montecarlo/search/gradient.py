@@ -45,8 +45,8 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls, found: list[Terms], gradients: Array) -> Estimate:
-        """From each estimator's terms in many replications."""
-        losses = jnp.stack([each.loss.ravel() for each in found])
+        """From each estimator's terms, with the replications first and then any corners."""
+        losses = jnp.stack([each.loss.reshape(len(each.loss), -1).mean(axis=1) for each in found])
         status = jnp.stack([each.status for each in found]).max()
         ok = jnp.isfinite(losses).all(axis=0)
         return cls(jnp.mean(losses, axis=1, where=ok), gradients, jnp.sum(~ok), status)

@@ -18,6 +18,7 @@ _ROUNDS = 12  # at most
 _CASES_PER_ENTRY, _MOST_CASES = 8, 32  # DGPs in the set
 _NEW = 1 / 4  # of the set, at most, in one round
 _DEFENDED = 4  # of the set's worst DGPs, which a new one must beat
+_LOOKS = 3  # for a worse DGP before giving up: near a minimax the risk has many level peaks
 _NEAR = 1 / 16  # of the reach: DGPs that are this close count as one
 
 
@@ -32,20 +33,23 @@ def minimax(search: Search, estimators: Box, dgps: Box, sign: int) -> Minimax:
     count = min(_CASES_PER_ENTRY * len(dgps.free), _MOST_CASES)
     adversary = Surface.of(search, dgps, sign, other=estimators)
     tuner = Surface.of(search, estimators, -sign, other=dgps, cases=count)
-    effort = Effort(starts=1024 // count, climbers=2, steps=192, others=1, judging=64)
+    effort = _effort_of_tuning(len(estimators.free), count)
 
     tuned, rounds = [estimators.given], [one_round(adversary, dgps.given[None], Effort())]
-    cases = _distinct(dgps, rounds[-1].ranked_if_sound, count)
+    cases = dgps.distinct(rounds[-1].ranked_if_sound, count, _NEAR)
     for _ in range(_ROUNDS):
         contenders = one_round(tuner.among(cases), tuned[-1][None], effort)
-        tuned.append(contenders.ranked[0])
         cases = cases[np.argsort(contenders.by_case[contenders.ranking[0]])]
-        facing = adversary.among(tuned[-1][None])
-        rounds.append(one_round(facing, cases[:_DEFENDED], Effort()))
-        if not (contenders.beats() or rounds[-1].beats(_DEFENDED)):
+        facing = adversary.among(contenders.ranked[:1])
+        for _ in range(_LOOKS):
+            tuned.append(contenders.ranked[0])
+            rounds.append(one_round(facing, cases[:_DEFENDED], Effort()))
+            if contenders.beats() or rounds[-1].beats(_DEFENDED):
+                break
+        else:
             return Minimax(facing, tuned, Ascent(rounds, settled=True))
-        new = _distinct(dgps, rounds[-1].ranked_if_sound, int(_NEW * count))
-        cases = _distinct(dgps, np.vstack([new, cases]), count)
+        new = dgps.distinct(rounds[-1].ranked_if_sound, int(_NEW * count), _NEAR)
+        cases = dgps.distinct(np.vstack([new, cases]), count, _NEAR)
 
     # The best so far may only seem so because its one round missed a worse case.
     best = int(np.argmin([_highest(judged) for judged in rounds]))
@@ -54,15 +58,16 @@ def minimax(search: Search, estimators: Box, dgps: Box, sign: int) -> Minimax:
     return Minimax(facing, tuned + [tuned[best]] * len(last), Ascent(rounds + last, settled=False))
 
 
+def _effort_of_tuning(entries: int, cases: int) -> Effort:
+    """Every point costs a risk for each case, so there are few. But their climbs are long.
+
+    The prior takes time to level the cases, and a network's many weights gain too slowly for a
+    short climb to show it.
+    """
+    usual = Effort()
+    steps = usual.steps * (1 + entries.bit_length())
+    return Effort(usual.starts // cases, 2, steps, others=1, judging=2 * usual.judging)
+
+
 def _highest(judged: Scores) -> float:
     return judged.score[judged.ranking[0]]
-
-
-def _distinct(box: Box, points: np.ndarray, count: int) -> np.ndarray:
-    """The first `count` that are not near an earlier one. If there are too few, they repeat."""
-    near = (abs(points[:, None] - points) <= _NEAR * box.reach(points, box.zero)).all(axis=2)
-    kept: list[int] = []
-    for place in range(len(points)):
-        if not near[place, kept].any():
-            kept.append(place)
-    return points[np.resize(kept, count)]

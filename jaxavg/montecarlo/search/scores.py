@@ -56,6 +56,12 @@ class Scores(NamedTuple):
     def ranked_if_sound(self) -> np.ndarray:
         return self.ranked[: self.sound.sum()]
 
+    def at_even_levels(self, count: int) -> np.ndarray:
+        """Points whose scores run evenly from the lowest to the highest."""
+        score = np.nan_to_num(self.score)
+        levels = np.linspace(score.min(), score.max(), count)
+        return self.points[abs(score - levels[:, None]).argmin(axis=1)]
+
     def beats(self, incumbents: int = 1) -> bool:
         """Whether the best point is clearly better than each of the first few."""
         best = self.ranking[0]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from threading import Lock
 
 import numpy as np
 from jax import Array
@@ -19,9 +20,7 @@ from jaxavg.montecarlo.hidden_intercept import refuse_hidden_intercept
 from jaxavg.montecarlo.progress import progress_bar
 from jaxavg.montecarlo.replication import trace_replication
 
-_STEPS = 128  # about as many make up `reps`
-_FEWEST = 32  # replications in a step: with fewer, a climb is mostly noise
-_FEWEST_STEPS = 32  # in a result, whose standard error comes from the spread between them
+_FEWEST = 1024  # replications, or 32 steps of 32. With fewer, a step would be mostly noise
 _SIDE_BY_SIDE = 8  # points in one call, which share the cost of the draws
 _COPIES = 4  # of a replication's arrays that a gradient needs, for two replications at least
 
@@ -37,22 +36,30 @@ class Search:
     fits: int = 0
     tried: int = 0  # points at which the risk was measured
     unsound: int = 0  # those of them at which a replication failed
-    status: Status = field(default=Status.OK)  # the largest seen
+    status: Status = Status.OK  # the largest seen
+    _lock: Lock = field(default_factory=Lock)
 
     @property
     def per_step(self) -> int:
-        """Replications. Sobol points are most even in powers of two."""
-        return max(1 << int(self.reps // _STEPS).bit_length() >> 1, _FEWEST)
+        """Replications: about the root of `reps`. Sobol points are most even in powers of two."""
+        return 2 ** int(np.log2(self.reps) / 2)
 
     @property
     def final_steps(self) -> int:
         """As many as hold `reps` replications."""
-        return max(-(-self.reps // self.per_step), _FEWEST_STEPS)
+        return -(-self.reps // self.per_step)
 
     @property
     def reason(self) -> str:
         """Why replications failed."""
         return self.status.message or "A metric was NaN or infinite."
+
+    def record(self, risks: int, status: Status) -> None:
+        """From any thread: so many risks have had a step's replications, with this worst status."""
+        with self._lock:
+            self.fits += risks * self.per_step
+            self.status = max(self.status, status)
+            self.show(self.fits)
 
     def new_key(self) -> Array:
         return key_of_seed(int(self.rng.integers(2**32)))
@@ -72,7 +79,8 @@ def searching(experiment: Experiment, reps: int, seed: int, progress: bool) -> I
         workers(devices.running_threads(width * bytes_each)) as submit,
         progress_bar(None, 0, progress) as show,
     ):
-        yield Search(experiment, reps, np.random.default_rng(seed), width, submit, show)
+        rng = np.random.default_rng(seed)
+        yield Search(experiment, max(int(reps), _FEWEST), rng, width, submit, show)
 
 
 def refuse_transformed(arguments: object) -> None:

@@ -1,21 +1,22 @@
 """The risk over a box, which one compiled program measures and climbs."""
 
-from collections.abc import Iterable
-from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.stages import Compiled, Lowered
+from jax.stages import Compiled
 
 from jaxavg.backend.options import jit_for_chunks
+from jaxavg.dgps.base import built, optional_method
 from jaxavg.leastsq.status import Status
 from jaxavg.montecarlo import derivative
 from jaxavg.montecarlo.chunks import chunk_size
 from jaxavg.montecarlo.derivative_check import check
-from jaxavg.montecarlo.experiment import Experiment
+from jaxavg.montecarlo.experiment import MAX_REPS, Experiment
 from jaxavg.montecarlo.parameters import fields_of
 from jaxavg.montecarlo.replication import raise_refusal, trace_replication
 from jaxavg.montecarlo.search.box import Box
@@ -23,7 +24,9 @@ from jaxavg.montecarlo.search.climb import BLOCK, Block, Climber, Objective, Rou
 from jaxavg.montecarlo.search.gradient import Coordinates
 from jaxavg.montecarlo.search.search import Search
 
-_CHECKED = 4096  # replications that check a derivative. A subtler error misleads no climb
+_TRIALS, _FEWEST_TRIALS = 128, 16  # starts at which a derivative is tried out, over all cases
+_TRIAL_REACH = 1 / 2  # of the usual one, so that few of them step over a peak
+_LEAST_MOVE = 1 / 100  # of the reach. Any derivative at all makes a first step longer than that
 
 
 class Risks(NamedTuple):
@@ -38,7 +41,7 @@ class Surface:
     search: Search
     box: Box
     objective: Objective
-    compiled: Future[Compiled]
+    compiled: Compiled
 
     @classmethod
     def of(
@@ -50,7 +53,7 @@ class Surface:
         cases: int = 1,
         climbed: bool = True,
     ) -> Surface:
-        """Start to compile it.
+        """With derivatives if they serve, and otherwise with differences.
 
         Args:
             sign: 1 to climb the risk, and -1 to descend it.
@@ -58,22 +61,20 @@ class Surface:
             climbed: False if it will only be measured.
         """
 
-        def lowered(route: Route) -> tuple[Objective, Lowered]:
+        def by(route: Route) -> Surface:
             objective = _objective(search, box, sign, other, cases, route)
             points = np.tile(box.given, (_lanes(search, objective), 1))
             arguments = objective, Climber.at(points, points, cases), search.new_key(), 0, 0, 0
-            return objective, jit_for_chunks(block).lower(*arguments)
+            return cls(search, box, objective, jit_for_chunks(block).lower(*arguments).compile())
 
-        route: Route = "differences" if climbed else "risks alone"
         if climbed and _suits_derivatives(search.experiment, box):
-            try:
-                objective, program = lowered(route := "derivatives")
-                _check(search, objective)
-            except ValueError, NotImplementedError:  # jaxavg refuses it, or JAX cannot take it
-                route = "differences"
-        if route != "derivatives":
-            objective, program = lowered(route)
-        return cls(search, box, objective, search.submit(program.compile))
+            with suppress(ValueError, NotImplementedError):  # refused, by jaxavg or by JAX
+                surface = by("derivatives")
+                starts = box.scatter(box.given, max(_TRIALS // cases, _FEWEST_TRIALS), search.rng)
+                surface._check(starts)
+                if surface._leads_uphill(starts):
+                    return surface
+        return by("differences" if climbed else "risks alone")
 
     @property
     def cases(self) -> int:
@@ -86,25 +87,54 @@ class Surface:
     def measure(self, points: np.ndarray, steps: int) -> Risks:
         """On new draws."""
         key, batches = self.search.new_key(), self._batches(points, 0 * points)
-        jobs = [
-            [self._launch(batch, key, start, steps) for batch in batches]
-            for start in range(0, steps, BLOCK)
-        ]
-        blocks = [self._finished(each, steps - i * BLOCK) for i, each in enumerate(jobs)]
-        risks = np.hstack([each.risks for each in blocks])[: len(points), :steps]
-        failed = np.array([each.failed for each in blocks]).sum(axis=0)[: len(points)]
+        calls = [(batch, start) for start in range(0, steps, BLOCK) for batch in batches]
+        blocks = self._run(calls, key, steps)
+        rows = -1, len(batches) * len(batches[0].point)  # a row for each block of steps
+        risks = np.concatenate([each.risks for each in blocks])
+        risks = np.hstack(list(risks.reshape(*rows, *risks.shape[1:])))
+        failed = np.reshape([each.failed for each in blocks], rows).sum(axis=0)[: len(points)]
         self.search.tried += len(points)
         self.search.unsound += int(np.count_nonzero(failed))
-        return Risks(risks.astype(float), failed)
+        return Risks(risks[: len(points), :steps].astype(float), failed)
 
     def climb(self, points: np.ndarray, reach: np.ndarray, steps: int) -> np.ndarray:
         """Where a climber from each of the points ends."""
         key, batches = self.search.new_key(), self._batches(points, reach)
         for start in range(0, steps, BLOCK):
-            jobs = [self._launch(batch, key, start, steps) for batch in batches]
-            ends = self._finished(jobs, steps - start).climbers.last_sound
-            batches = [job.result().climbers for job in jobs]
-        return np.array(ends[: len(points)], float).clip(self.box.lower, self.box.upper)
+            blocks = self._run([(batch, start) for batch in batches], key, steps)
+            batches = [each.climbers for each in blocks]
+        ends = np.vstack([batch.last_sound for batch in batches])[: len(points)]
+        return ends.astype(float).clip(self.box.lower, self.box.upper)
+
+    def _check(self, starts: np.ndarray) -> None:
+        """Raise if a derivative that rests on a user's DGP disagrees with a difference.
+
+        The given point is often stationary or on a plateau, where any derivative would pass. So
+        the check is made on a flank: at the start whose risk is nearest the middle of the range.
+        """
+        search, terms, moving = self.search, self.objective.terms, self.objective.moving
+        fields = [f for f in fields_of(search.experiment, terms) if f.place in moving.places]
+        if not any(field.checked for field in fields):
+            return
+        risks = np.nan_to_num(self.measure(starts, steps=1).by_step[:, 0, 0, 0])
+        flank = starts[abs(risks - (risks.min() + risks.max()) / 2).argmin()]
+        is_free = np.isin(np.arange(sum(map(np.size, self.box.leaves))), moving.free)
+        terms = moving.at(terms, jnp.asarray(flank))
+        check(terms, fields, search.new_key(), MAX_REPS, is_free)  # as many as it will take
+
+    def _leads_uphill(self, starts: np.ndarray) -> bool:
+        """Whether a first step moves every field somewhere, and gains on the whole.
+
+        A derivative can be NaN throughout, or 0 if code that is declared continuous jumps.
+        """
+        reach = _TRIAL_REACH * self.box.reach(starts, self.box.zero)
+        ends = self.climb(starts, reach, steps=2)
+        moved = (abs(ends - starts) > _LEAST_MOVE * reach).any(axis=0)
+        risks = self.measure(np.vstack([starts, ends]), steps=1).by_step[:, 0, 0]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            before, after = np.split(self.objective.score(risks), 2)
+            gain = np.nansum(after - before)
+        return gain > 0 and set(self.box.field[moved]) == set(self.box.field)
 
     def _batches(self, points: np.ndarray, reach: np.ndarray) -> list[Climber]:
         """The last is filled up with the first points."""
@@ -112,21 +142,19 @@ class Surface:
         rows = np.resize(np.arange(len(points)), (-(-len(points) // lanes), lanes))
         return [Climber.at(points[each], reach[each], self.cases) for each in rows]
 
-    def _launch(self, climbers: Climber, key: Array, start: int, steps: int) -> Future[Block]:
-        compiled, stop = self.compiled.result(), min(start + BLOCK, steps)
-        arguments = self.objective, climbers, key, start, stop, steps
-        return self.search.submit(lambda: jax.device_get(compiled(*arguments)))
+    def _run(self, calls: list[tuple[Climber, int]], key: Array, steps: int) -> list[Block]:
+        """For each call, the block that those climbers take from that step on."""
+        search, compiled = self.search, self.compiled
 
-    def _finished(self, jobs: Iterable[Future[Block]], steps_left: int) -> Block:
-        """The batches' blocks as one."""
-        search, blocks = self.search, []
-        for job in jobs:
-            blocks.append(found := job.result())
+        def take(climbers: Climber, start: int) -> Block:
+            stop = min(start + BLOCK, steps)
+            found = jax.device_get(compiled(self.objective, climbers, key, start, stop, steps))
             raise_refusal(found.status)
-            search.status = max(search.status, Status(int(found.status.max())))
-            search.fits += found.risks[:, :steps_left].size * search.per_step
-            search.show(search.fits)
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+            search.record(found.risks[:, : stop - start].size, Status(found.status.max()))
+            return found
+
+        jobs = [search.submit(take, *call) for call in calls]
+        return [job.result() for job in jobs]
 
 
 def _lanes(search: Search, objective: Objective) -> int:
@@ -171,15 +199,8 @@ def _suits_derivatives(experiment: Experiment, box: Box) -> bool:
     Where the loss jumps, the score in a vector of coefficients has a quarter of their variance. In
     a single number, such as sigma or rho, it gains nothing, and its variance can grow with n.
     """
-    if all(derivative.loss_smoothness(experiment, each) for each in experiment.estimators):
-        return True
-    return box.owner is experiment.dgp and min(map(np.size, box.leaves)) > 1
-
-
-def _check(search: Search, objective: Objective) -> None:
-    """Raise if a derivative that rests on a user's DGP disagrees with a difference."""
-    terms, moving = objective.terms, objective.moving
-    fields = [each for each in fields_of(search.experiment, terms) if each.place in moving.places]
-    if any(field.checked for field in fields):
-        entries = np.arange(sum(np.size(terms.constants[place]) for place in moving.places))
-        check(terms, fields, search.new_key(), _CHECKED, np.isin(entries, moving.free))
+    is_continuous = [derivative.loss_smoothness(experiment, e) > 0 for e in experiment.estimators]
+    if box.owner is not experiment.dgp:
+        return is_continuous[0]
+    has_score = optional_method(built(experiment.dgp), "log_prob") is not None
+    return all(is_continuous) or (has_score and min(map(np.size, box.leaves)) > 1)
