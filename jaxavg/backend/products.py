@@ -27,6 +27,13 @@ def quick_rows(columns: int, least: int = 0) -> int | None:
     return rows if jax.default_backend() == "cpu" else None
 
 
+def rows_to_reread(rows: int, columns: int) -> int:
+    """The rows to take at a time, for a second pass over them to find them in a CPU's cache."""
+    if jax.default_backend() != "cpu" or rows * columns <= 2**17:
+        return rows
+    return min(rows, max(2**15 >> columns.bit_length(), 32))
+
+
 def _pairs(items: Sequence) -> Iterator[tuple]:
     return combinations_with_replacement(items, 2)
 

@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from jaxavg.backend.batching import when
 from jaxavg.backend.linalg import barrier
+from jaxavg.backend.products import rows_to_reread
 from jaxavg.leastsq.criteria import tie_tolerance
 from jaxavg.leastsq.families import Family
 from jaxavg.solvers.active_set import Progress, Task, descend
@@ -38,7 +39,10 @@ class Point(NamedTuple):
 
     @classmethod
     def at(cls, family: Family, rows: Observations, b: Array) -> Point:
-        index = rows.basis @ b + rows.offset  # `predictor` would transpose the basis at each step
+        return cls.with_index(family, rows, b, rows.basis @ b + rows.offset)
+
+    @classmethod
+    def with_index(cls, family: Family, rows: Observations, b: Array, index: Array) -> Point:
         mean = family.mean(index)
         return cls(
             b,
@@ -76,6 +80,7 @@ def follow_path(
     The weights of `rows` add up to 1. From the first lam that fails or is NaN, no more are tried,
     and the last certified minimiser stands in.
     """
+    rows = _in_whole_blocks(rows)
 
     def solve(before: tuple[_State, Array], lam: Array) -> tuple[tuple[_State, Array], tuple]:
         old, going = before
@@ -115,13 +120,11 @@ def _step(
     task = Task(quadratic, curvature.rescaled(penalty), lam[None], curvature.root * old.b)
     solved = descend(task, Progress.none(task), solver)
     target = solved.last(task) * curvature.unit
-    trial = Point.at(family, rows, target + (1 - state.length) * (old.b - target))
+    trial, fall = _move(family, rows, old, target + (1 - state.length) * (old.b - target))
     rise = trial.loss - old.loss + lam * (penalty.value(trial.b) - penalty.value(old.b))
     better = rise <= state.tolerance * (1 + jnp.linalg.norm(old.b))
-    new = jax.tree.map(partial(jnp.where, better), trial, old)
+    new, fall = jax.tree.map(partial(jnp.where, better), (trial, fall), (old, 0.0))
 
-    # As a difference of correlations this would be mostly rounding, and blur the Hessian's rank.
-    fall = barrier(old.residuals - new.residuals) @ rows.basis
     growth = jnp.sum(new.variance) / jnp.sum(old.variance)
     moved = state._replace(
         point=new,
@@ -132,3 +135,28 @@ def _step(
     )
     quick = moved.violation(penalty, lam) < _SLOW * state.violation(penalty, lam)
     return moved._replace(stale=~quick)
+
+
+def _move(family: Family, rows: Observations, old: Point, b: Array) -> tuple[Point, Array]:
+    """The point b, and (d,) how far the correlations fall on the way from `old`.
+
+    As a difference of correlations, the fall would be mostly rounding and blur the Hessian's rank.
+    Its two products go by blocks of rows, which on large data halves their time.
+    """
+
+    def add(fall: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
+        basis, y, weight, offset, before = block
+        index = basis @ b + offset
+        return fall + barrier(before - weight * (y - family.mean(index))) @ basis, index
+
+    size = rows_to_reread(*rows.basis.shape)
+    blocks = tuple(a.reshape(-1, size, *a.shape[1:]) for a in (*rows[:4], old.residuals))
+    fall, index = lax.scan(add, jnp.zeros_like(b), blocks)
+    return Point.with_index(family, rows, b, index.ravel()), fall
+
+
+def _in_whole_blocks(rows: Observations) -> Observations:
+    """With an offset for each row, and rows of weight 0 to fill the last block."""
+    spare = -len(rows.y) % rows_to_reread(*rows.basis.shape)
+    y, weight, offset = (jnp.pad(a + 0 * rows.y, (0, spare)) for a in rows[1:4])
+    return Observations(jnp.pad(rows.basis, ((0, spare), (0, 0))), y, weight, offset)

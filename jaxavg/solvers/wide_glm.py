@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxavg.backend.batching import when
@@ -30,7 +29,7 @@ def follow_wide_path(
 ) -> tuple[Array, Array]:
     """`follow_path`, on the columns that are nearest to entering, and certified on them all."""
     columns, width = barrier(rows.basis.T), working_width(len(rows.y))
-    places, null = np.arange(len(lams)), Point.at(family, rows, start)
+    places, null = jnp.arange(len(lams)), Point.at(family, rows, start)
     tolerance = tie_tolerance() * null.size
 
     def advance(old: _State) -> _State:
