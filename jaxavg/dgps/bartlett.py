@@ -45,7 +45,7 @@ def sobol_factor(
     pair, corner = np.arange(len(later)), errors * (errors + 1) // 2
     is_even = pair < _EVEN_PAIRS
     even = sobol.normals(point, dimensions(room, errors))
-    numbers = jnp.append(even, barrier(jax.random.normal(key, (np.sum(~is_even),))))
+    numbers = jnp.append(even, barrier(jax.random.normal(key, (int(np.sum(~is_even)),))))
 
     # An entry's place among the numbers is its offset, after some blocks of length k.
     offset, blocks = np.zeros((2, size, size), int)
