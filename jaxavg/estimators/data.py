@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxavg.backend.linalg import barrier, poison
+from jaxavg.backend.linalg import barrier, poison, spoilt
 from jaxavg.candidates.base import Candidates
 from jaxavg.candidates.choose import candidates_of
 from jaxavg.candidates.likelihood import dispersion, refuse_least_squares
@@ -251,13 +251,14 @@ class Data:
 
 def _spoilt_if_failed(fit: Fit) -> Fit:
     """`fit`, with NaN for its estimates and their derivatives unless its status is OK."""
-    spoil = poison(fit.ok)
     estimates = {name: getattr(fit, name) for name in _ESTIMATES}
     estimates["weights"] = jnp.ones(1) if fit.weights is None else jnp.asarray(fit.weights)
-    estimates = jax.tree.map(lambda value: value * spoil, estimates)
+    estimates = jax.tree.map(lambda value: spoilt(value, fit.ok), estimates)
     models = (fit.coef != 0)[None] if fit.models is None else fit.models
     if path := fit.path:
-        path = path._replace(coef=path.coef * spoil, intercept=path.intercept * spoil)
+        path = path._replace(
+            coef=spoilt(path.coef, fit.ok), intercept=spoilt(path.intercept, fit.ok)
+        )
     return replace(
         fit, **estimates | {"coef": barrier(estimates["coef"])}, models=models, path=path
     )

@@ -81,7 +81,7 @@ class Intervals:
         else:
             uncertainty, status = uncertainty_of(self.kind, data.problem, fit.models, fit.weights)
         limits = uncertainty.limits_of_coef(self.level)
-        se, lower, upper = (part * poison(status == 0) for part in limits)
+        se, lower, upper = (spoilt(part, status == 0) for part in limits)
         fit = replace(fit, se=se, lower=lower, upper=upper)
         return fit.or_failure(fit.status, status * (status == Status.PARTIAL_WEIGHTS))
 
