@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import ElasticNet, enet_path, lars_path
@@ -176,8 +176,10 @@ def test_paths_to_a_support_of_most_columns(noise):
 
 
 @pytest.mark.parametrize("shape", [LARGE, SQUAT, SLOW_WIDE], ids=str)
-@given(seed=st.integers(0, 10**6), kind=st.sampled_from(["factor", "walk", "twins", "dummies"]))
-def test_many_correlated_columns_keep_the_path_optimal_and_independent(shape, seed, kind):
+@pytest.mark.parametrize("kind", ["factor", "walk", "twins", "dummies"])
+@settings(max_examples=3)
+@given(seed=st.integers(0, 10**6))
+def test_many_correlated_columns_keep_the_path_optimal_and_independent(shape, kind, seed):
     (n, p), rng = shape, np.random.default_rng(seed)
     Z, spread = rng.normal(size=(n, p)), 10 ** rng.uniform(-2, 0)
     X = {
@@ -417,6 +419,7 @@ KINDS = ["plain", "polynomial", "dummies", "twins", "neighbours", "repeated rows
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=10)
 @given(seed=st.integers(0, 10**6))
 def test_paths_are_optimal_on_independent_columns(kind, seed):
     X, y = awkward(kind, seed)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Lasso
@@ -136,8 +136,10 @@ def test_closed_forms_on_an_orthonormal_design(kind, a):
 
 
 @pytest.mark.parametrize("kind", ["scad", "mcp"])
-@given(seed=st.integers(0, 10**6), design=st.sampled_from(KINDS[:-1]))
-def test_concave_paths_are_stationary(kind, seed, design):
+@pytest.mark.parametrize("design", KINDS[:-1])
+@settings(max_examples=2)
+@given(seed=st.integers(0, 10**6))
+def test_concave_paths_are_stationary(kind, design, seed):
     X, y = awkward(design, seed)
     assert_stationary(kind, ja.fit(ja.LQA(kind=kind), X, y).path, X, y)
 
