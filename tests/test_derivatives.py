@@ -58,7 +58,6 @@ def linear_path(t, **options):
 
 
 ESTIMATORS = {
-    "OLS": ja.OLS(),
     "MMA": MMA,
     "JMA": ja.JMA("nested"),
     "Averaged": ja.Averaged("nested", penalty=lambda c: 3 * c.sigma2 * c.k),
@@ -76,7 +75,7 @@ ESTIMATORS = {
     ("labels", "metric"),
     [
         (["MMA", "own"], "prediction"),
-        pytest.param(list(ESTIMATORS)[2:-1], "prediction", marks=pytest.mark.slow),
+        pytest.param(list(ESTIMATORS)[1:-1], "prediction", marks=pytest.mark.slow),
         pytest.param(["Lasso"], "size", marks=pytest.mark.slow),
     ],
     ids=["each route", "the others", "a count"],
