@@ -21,7 +21,13 @@ def chosen(fit):
     return np.flatnonzero(fit.models[0]).tolist()
 
 
-@pytest.mark.parametrize("name", answers())
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.slow if "aliased" in name or "wide" in name else ())
+        for name in answers()
+    ],
+)
 def test_makes_the_moves_of_r(name):
     case = cases()[name]
     options = {key: case[key] for key in ("groups", "keep") if key in case}

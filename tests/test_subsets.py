@@ -31,7 +31,9 @@ ESTIMATORS = {
 }
 N, P = 20, 5
 SPEC = Spec.build(P)
-ROUTES = pytest.mark.parametrize("route", ["listed", "blocked"])
+ROUTES = pytest.mark.parametrize(
+    "route", ["listed", pytest.param("blocked", marks=pytest.mark.slow)]
+)
 
 
 def fit_by(route, estimator, spec, X, y, weight=None):

@@ -60,6 +60,11 @@ def test_one_bad_member_of_a_batch_leaves_the_others_alone():
         assert_allclose(fits.coef[i], ja.fit(estimator, X[i], y[i]).coef, atol=1e-12)
 
 
+def test_a_failed_selection_has_no_weights():
+    X, y = ref.random_data(0, 20, 2)
+    assert np.isnan(jax.jit(ja.fit)(ja.Select("nested"), X, y * np.nan).weights).all()
+
+
 def test_a_new_value_does_not_retrace_and_a_bad_one_fails():
     traces = []
 

@@ -9,7 +9,7 @@ from jax import Array
 from jax.tree import static
 
 from jaxavg.backend.arguments import require_choice, require_level
-from jaxavg.backend.linalg import divide, poison
+from jaxavg.backend.linalg import divide, spoilt
 from jaxavg.candidates.covariance import naive, of_full_model, of_mixture, unconditional
 from jaxavg.candidates.models import too_many_to_list
 from jaxavg.estimators.base import estimator, smoothness
