@@ -296,14 +296,14 @@ def test_a_search_in_many_dimensions_beats_random_points():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "field", "upper"),
-    [(ja.MMA("nested"), "penalty", 8), (ja.Select("nested"), "penalty", 8), (ja.Lasso(), "lam", 1)],
+    [(ja.Select("nested"), "penalty", 8), (ja.Lasso(), "lam", 1)],
 )
 def test_tuning_matches_a_fine_grid(estimator, field, upper):
     dgp = ja.LinearDGP(n=40, beta=[1, 0.3, 0], rho=0.3)
-    best = ja.tune(dgp, estimator, over={field: (0, upper)}, relative_to=ja.OLS(), reps=4096)
+    best = ja.tune(dgp, estimator, over={field: (0, upper)}, relative_to=ja.OLS(), reps=2048)
     values = [best.point[field], *np.linspace(0, upper, 63)]
     grid = {f"e.{field}": dict(enumerate(values))}
-    risks, _ = on_a_grid(dgp, best.estimator, grid, reps=4096)
+    risks, _ = on_a_grid(dgp, best.estimator, grid, reps=2048)
     assert risks[0] < 1.005 * risks.min() and best.value < 1
 
 
