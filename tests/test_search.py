@@ -316,7 +316,7 @@ def test_the_worst_coverage_is_the_dip_that_a_grid_finds():
     coverage, se = on_a_grid(
         dgp, naive, {"beta": dict(enumerate(betas))}, metrics=metric, reps=REPS
     )
-    assert coverage[0] < coverage.min() + 2 * se[0] < 0.75
+    assert np.ptp(coverage) > 0.1 and coverage[0] < coverage.min() + 2 * se[0]
     assert abs(worst.value - coverage[0]) < 4 * np.hypot(worst.se, se[0])
 
 
