@@ -148,7 +148,7 @@ def crossing(
     """
     moves_a = has_fields(a, over) and not has_fields(dgp, over)
     box = Box.of(a if moves_a else dgp, over, "over")
-    if len(box.free) > 1 or not np.isfinite([box.lower, box.upper]).all():
+    if len(box.free) > 1 or not np.isfinite(box.upper - box.lower).all():
         raise ValueError(
             f"crossing needs one number with two finite bounds, but over moves {box.names}. Name "
             f"one, as in {{{box.names[0]!r}: (0, 1)}}. To move several together, write a DGP whose "

@@ -39,7 +39,8 @@ def minimax(search: Search, estimators: Box, dgps: Box, sign: int) -> Minimax:
     cases = dgps.distinct(rounds[-1].ranked_if_sound, count, _NEAR)
     for _ in range(_ROUNDS):
         contenders = one_round(tuner.among(cases), tuned[-1][None], effort)
-        cases = cases[np.argsort(contenders.by_case[contenders.ranking[0]])]
+        worst_first = contenders.by_case[contenders.ranking[0]].argsort()
+        cases = cases[worst_first]
         facing = adversary.among(contenders.ranked[:1])
         for _ in range(_LOOKS):
             tuned.append(contenders.ranked[0])
