@@ -1,4 +1,8 @@
-"""`fit`: arrays in, pytree out."""
+"""`fit`: arrays in, pytree out.
+
+`fit_traced` makes the arrays a `Problem`, and `Data.fit` hands that to the estimator's `estimate`,
+which holds the statistics. `complete` then adds the intercept, fitted values and R-squared.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -78,7 +82,7 @@ def fit_inputs(
     if is_traced(result):
         return result
     if status := np.asarray(result.status).item():
-        inputs.check_values(spec.family)
+        inputs.check_values(spec.family)  # if the data are to blame, this names the row
         raise FitError(Status(status).message)
     for remark in _remarks(estimator, jax.device_get(result), names):
         warnings.warn(remark, stacklevel=3)
@@ -86,7 +90,7 @@ def fit_inputs(
 
 
 def _remarks(estimator: Estimator, fit: Fit, names: Sequence[str] | None) -> list[str]:
-    """Warnings about a certified fit."""
+    """Warnings about a fit that succeeded."""
     remarks = estimator.remarks(fit) if hasattr(estimator, "remarks") else []
     if fit.separated is None or not np.any(fit.separated):
         return remarks

@@ -1,4 +1,9 @@
-"""`simulate`: a Monte Carlo study in, a table out."""
+"""`simulate`: a Monte Carlo study in, a table out.
+
+A *cell* is one point of the grid, held as an `Experiment`. `outcome` is one replication of a cell:
+draw, fit and score. The `Engine` runs it for every cell and index, and `Results` adds up the
+losses. `Findings.risks` makes those sums the means and standard errors of `Study.table`.
+"""
 
 import os
 import warnings
@@ -93,13 +98,14 @@ def simulate(
     _check_labels(list(cell_labels[0]), list(estimators), relative_to)
     refuse_hidden_intercept([cell.dgp for cell in cells], key)
 
+    # A column of losses for each estimator, and for each candidate if its risk has no formula.
     exact_best, columns = None, len(estimators)
     if relative_to == BEST_MODEL and relative_to not in estimators:
         exact_best, candidates, count = best_model(cells, list(estimators))
         cells, columns = [replace(cell, candidates=candidates) for cell in cells], columns + count
 
     with checkpoint_in(checkpoint) as saved:
-        if saved and saved.is_random:
+        if saved and saved.is_random:  # a run that began on independent draws goes on with them
             cells = [replace(cell, sampling="random") for cell in cells]
         engine = Engine(outcome, padded(cells, reps, key), key, reps, chunk, keep_draws)
         labels = Labels.of(engine, cell_labels, list(estimators), list(metrics))
@@ -133,6 +139,7 @@ def _check_labels(fields: list[str], estimators: list, relative_to: object) -> N
 def _warn_of_failures(labels: Labels, results: Results) -> None:
     count = results.tally().count
     for e, label in enumerate(labels.estimators):
+        # An estimator paired with itself counts the replications in which it succeeded.
         failed = np.sum(results.done - count[:, :, e, e].min(axis=1))
         if failed:
             reason = Status(results.status[:, e].max()).message or "A metric was NaN or infinite."

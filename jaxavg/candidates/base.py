@@ -60,7 +60,10 @@ class Candidates(InTrace, ABC):
     """
 
     def __init__(self, problem: Problem, matrix: Any, admissible: Any = np.True_) -> None:
-        """`matrix` (m, p) is in factor order. No model but the `admissible` (m,) is valid."""
+        """`matrix` (m, p) is in factor order, which has the kept columns first (see `Spec`).
+
+        Only a model that is `admissible` (m,) can be valid: one that the call's options allow.
+        """
         self.problem, self.matrix, self.admissible, self.n = problem, matrix, admissible, problem.n
 
     @property

@@ -44,6 +44,7 @@ def _named(problem: Problem, models: Models) -> Candidates:
     if models == "nested":
         problem.factor  # noqa: B018  (data that are too wide are refused before the matrix is made)
         kind = Nested if spec.family == "gaussian" else Likelihood
+        # Model j ends with term j, which must not be padding. Model 0 has no free term.
         admissible = jnp.append(True, problem.real_terms) & _few_enough(
             np.arange(len(spec.terms) + 1), spec
         )

@@ -11,7 +11,10 @@ from jaxavg.leastsq.leverage import leverage, loo_residuals
 
 
 class Nested(Candidates):
-    """With X = Q r and z = Q'y, a model's fit is Q z with z cut off after its last column."""
+    """With X = Q r and z = Q'y, a model's fit is Q z with z cut off after its last column.
+
+    So column j takes z_j^2 off RSS, and no model is fitted on its own.
+    """
 
     @cached_in_trace
     def k(self) -> Array:
@@ -73,5 +76,6 @@ class Nested(Candidates):
         return self.problem.factor.inverse**2 @ (scales @ (self.matrix * 1.0))
 
     def _coef(self, weights: Array) -> Array:
+        """Averaging shrinks each z_j by the total weight of the models that hold column j."""
         factor, inclusion = self.problem.factor, barrier(weights @ (self.matrix * 1.0))
         return factor.inverse @ barrier(factor.z * inclusion)

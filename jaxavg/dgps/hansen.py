@@ -91,7 +91,7 @@ class HansenDGP(Gaussian):
 
     def log_prob(self, sample: Sample) -> Array:
         """The log density of y given X, up to a constant. The law of X has no parameter."""
-        # Given the tail too, the score could have no variance.
+        # The tail is integrated out. Given it too, the score's variance could be infinite.
         theta, tail = self._coefficients(sample)
         if self.heteroskedastic and not self.tail:
             theta = forbid(

@@ -23,14 +23,18 @@ from jaxavg.leastsq.spec import Spec
 
 
 def fit_compiled(estimator: Estimator, spec: Spec, inputs: Inputs, seed: Any = 0) -> Fit:
-    """The fit, which may have failed. Concrete data are rounded up to a shared shape."""
+    """`fit_traced`, compiled. The fit may have failed.
+
+    The rest only saves compiling, and changes no estimate. Concrete data are padded to a shared
+    shape, and first go to a program without the branches that few data sets need.
+    """
     estimator = told_of_rows(estimator, inputs)
     with one_blas_thread():
         if (padding := Padding.for_call(estimator, spec, len(inputs.y))) is None:
             return _run(fit_traced, estimator, spec, inputs, seed)
         padded = padding.estimator(estimator), padding.spec(spec), padding.inputs(inputs)
         arguments = *padded, seed, padding.columns - padding.p
-        if getattr(estimator, "is_rare", False):
+        if getattr(estimator, "is_rare", False):  # it is sure to need those branches
             return padding.removed_from(_run(fit_traced, *arguments))
         fit, is_rare = _run(_fit_if_ordinary, *arguments)
         return padding.removed_from(_run(fit_traced, *arguments) if np.asarray(is_rare) else fit)
@@ -56,6 +60,7 @@ def fit_traced(
     added_columns: Array | None = None,
     rare_cases: RareCases | None = None,
 ) -> Fit:
+    """The whole fit as a pure function, from rows to `Fit`. The last two are as in `Problem`."""
     offset = inputs.offset
     comes_off_y = offset is not None and spec.family == "gaussian"
     if comes_off_y:
@@ -67,7 +72,7 @@ def fit_traced(
 
 
 def _fit_if_ordinary(*arguments: Any) -> tuple[Fit, Array]:
-    """The fit, and whether the data have what it leaves out: aliasing, leverage 1 or separation."""
+    """The fit without rare branches, and whether it needed one, as collinear columns do."""
     rare_cases = RareCases()
     fit = fit_traced(*arguments, rare_cases=rare_cases)  # type: ignore[misc]
     return fit, rare_cases.met

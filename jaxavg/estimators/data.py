@@ -232,6 +232,7 @@ class Data:
         return complete(self.problem, _spoilt_if_failed(replace(fit, status=self._status(fit))))
 
     def _status(self, fit: Fit) -> Array:
+        """Compiled code cannot raise, so a failure is a code, for `jaxavg.fit` to raise."""
         level = 0.0 if fit.intercept is None else fit.intercept
         return first_failure(
             failure(~self.problem.finite, Status.NOT_FINITE),

@@ -66,7 +66,7 @@ class MMA:
     def estimate(self, data: Data) -> Fit:
         candidates = data.candidates(self.models, limit=MALLOWS_TERMS)
         sigma2, status = error_variance(data, self.sigma2)
-        price = self.penalty * sigma2
+        price = self.penalty * sigma2  # of a parameter: 2 sigma2 in Hansen's C(w)
         if self.robust:
             fit = optimal_average(candidates, self._robust_cost, solver=self.solver)
         elif isinstance(candidates, Nested) and len(candidates.k) > 1 and self.solver == "auto":
@@ -86,12 +86,14 @@ def _in_closed_form(candidates: Nested, price: Array) -> Fit:
     Let step j take s_j off RSS and add d_j to the rank, and let g_j be the weight on the models
     that include it. Then C = RSS_full + price k_0 + sum_j s_j (1 - g_j)^2 + price d_j g_j. Each
     term is least at g_j = 1 - price d_j / (2 s_j). Since g must fall along the sequence, the gain
-    per parameter s_j / d_j gives way to its decreasing isotonic regression.
+    per parameter s_j / d_j gives way to its decreasing isotonic regression f_j, with weights d_j.
+    So g_j = max(0, 1 - price / (2 f_j)), and model j has the weight g_j - g_(j+1).
     """
-    gains, k = candidates.gains, candidates.k
+    gains, k = candidates.gains, candidates.k  # s_j, and the ranks, whose differences are d_j
+    # Models that may have no weight come last. With no gain, their steps get g = 0.
     gain_per_parameter = isotonic(gains * candidates.valid[1:], jnp.diff(k))
     surplus = gain_per_parameter - price / 2
     g = barrier(divide(surplus, gain_per_parameter, surplus > 0))
-    weights = jnp.diff(-g, prepend=-1, append=0)
+    weights = jnp.diff(-g, prepend=-1, append=0)  # g is 1 before the first step, 0 after the last
     criterion = candidates.base_rss + gains @ (1 - g) ** 2 + price * (weights @ k)
     return candidates.average(weights, criterion / candidates.n)

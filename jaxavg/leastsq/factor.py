@@ -1,5 +1,8 @@
 """Least squares on one triangular factor, under the rank rule of R's `lm`.
 
+"The factor" is the R of X = QR, together with Q'y and the RSS. Every submodel's coefficients and
+RSS follow from it, without the rows.
+
 A column that is a combination of earlier ones is *aliased*: it takes no row of the factor, gets
 coefficient 0 and does not count in the rank.
 """
@@ -21,14 +24,14 @@ Total = Callable[[Callable], Array]  # adds up a function of X and y over their 
 class Factor(NamedTuple):
     """X = Q r and y = Q z + e, where Q = X inverse is orthonormal apart from its zero columns.
 
-    The parts that come from X alone are apart from those that need y, so that vmap over several
-    responses computes them once.
+    The parts that come from X alone are computed without y, so that vmap over several responses
+    computes them once.
     """
 
     r: Array  # (p, p) upper triangle with a zero row for each aliased column
     inverse: Array  # (p, p), zero in the rows and columns of aliased columns
     active: Any  # (p,) the columns that are not aliased
-    z: Array  # (p,)
+    z: Array  # (p,) Q'y, the effects of `lm`, whose squares are the sequential sums of squares
     rss: Array  # () of the model with every column
 
     @property

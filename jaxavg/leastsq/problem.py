@@ -53,6 +53,7 @@ class Problem(InTrace):
         weight: (rows,) with a mean of 1 over those, or None for equal weights.
         offset: (rows,) a known part of a binomial or Poisson model's linear predictor.
         trials: (rows,) for a binomial y, which is then the share of successes among them.
+        drawn: in a simulation, the factor and the means, if they were drawn without the rows.
         added_columns: how many of the last terms are columns of zeros, if the data are padded.
         rare_cases: if set, the program leaves out the branches that few data sets need.
     """

@@ -28,7 +28,11 @@ class Margin(NamedTuple):
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Spec:
-    """A `Problem` has its columns in *factor order*: the kept ones, then each free term's."""
+    """The options of a fit. A *term* is a column or a group, and is *free* unless it is kept.
+
+    A `Problem` has its columns in *factor order*, the order in which its QR factorisation takes
+    them: the kept ones, then each free term's.
+    """
 
     p: int
     intercept: bool

@@ -1,4 +1,13 @@
-"""Run the replications of many cells, on every core and device, in bounded memory."""
+"""Run the replications of many cells, on every core and device, in bounded memory.
+
+There is no statistics here: how the work is divided changes results only by rounding.
+
+    shape  cells that differ only in the values of traced fields, and so share a program
+    batch  cells of one shape that run together
+    chunk  replications of a batch that are in memory at once on a device
+    span   the consecutive chunks of one call, which come back as sums
+    wave   batches whose programs are loaded at the same time
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -39,7 +48,7 @@ class Batch(NamedTuple):
     cells: list[int]
     start: int
     layout: Layout
-    replication: Program  # a constant that differs between the cells has them on its first axis
+    replication: Program  # a parameter that differs between cells has them on its first axis
     chunk_bytes: int
 
 
@@ -65,7 +74,7 @@ class Engine:
 
     @cached_property
     def has_streams(self) -> np.ndarray:
-        """(cells,)"""
+        """(cells,) whether each draws from Sobol streams, and not independently."""
         found = np.zeros(len(self.cells), bool)
         for cells in self.shapes:
             found[cells] = self.cells[cells[0]].has_streams

@@ -71,7 +71,10 @@ class Experiment:
         return self.sampling == "auto" and has_streams(self.dgp)
 
     def draw(self, key: Array, index: Array | int) -> Sample:
-        """The compact sample of replication `index` of the study with this key."""
+        """The sample of replication `index` of the study with this key.
+
+        Gaussian data come as a few rotated rows, which have the sums of products of n real ones.
+        """
         point = Point(key, index) if self.has_streams else None
         return draw_compactly(self.dgp, replication_key(key, index), point, self.sizes)
 

@@ -47,6 +47,7 @@ class Findings(NamedTuple):
         return cls(labels, *settings, pairs, with_divisor, results.draws)
 
     def risks(self) -> Figures:
+        """Each mean loss, or under `relative_to` a ratio of two such means."""
         own = self.pairs.pick(np.arange(len(self.labels.estimators)))
         means = Figures(*own.difference(0), own.count)
         if self.with_divisor is None:

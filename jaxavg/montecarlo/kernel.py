@@ -18,6 +18,8 @@ from jaxavg.montecarlo.replication import Outcome
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Layout:
+    """How a call's replications and cells are laid out, which is fixed when it is compiled."""
+
     size: int  # replications in a chunk
     chunks: int  # at most, on each device in one call
     cells: int

@@ -27,6 +27,8 @@ type Fitter = Callable[[Data, Estimator], Fit]
 
 
 class Outcome(NamedTuple):
+    """Here and in the results, a *row* is one entry of a metric, and not an observation."""
+
     losses: Array  # (rows, estimators + candidates), and NaN where the fit failed
     status: Array  # (estimators,)
     entries: tuple[Entries, ...] = ()  # of each metric, which make up the rows
@@ -35,7 +37,7 @@ class Outcome(NamedTuple):
 def replicate(experiment: Experiment, drawn: Sample, key: Array, fit: Fitter = Data.fit) -> Outcome:
     """The outcome on the sample that `Experiment.draw` gave, with this replication's key.
 
-    The real rows are always traced. They cost nothing unless an estimator or a metric reads them.
+    The n observations are always traced, but computed only if an estimator or a metric reads them.
     """
     data, rotated = as_data(experiment.spec(drawn), drawn, key)
     fits = [fit(data, each) for each in experiment.estimators]
@@ -89,7 +91,7 @@ def as_data(spec: Spec, drawn: Sample, key: Array) -> tuple[Data, Sample]:
 
 
 def outcome(experiment: Experiment, key: Array, index: Array) -> Outcome:
-    """Of replication `index` of the study with this key."""
+    """Draw, fit and score replication `index` of the study with this key."""
     return replicate(experiment, experiment.draw(key, index), keys.replication_key(key, index))
 
 
@@ -101,7 +103,10 @@ def trace_replication[T](
 
 
 def raise_refusal(status: Array | np.ndarray, labels: list | None = None) -> None:
-    """Raise if an estimator cannot serve the call. `status` is the largest of each one's codes."""
+    """Raise if an estimator cannot serve the call. `status` is the largest of each one's codes.
+
+    Such a refusal is a mistake in the call. A failure is a sample's bad luck, and is only counted.
+    """
     for place, code in enumerate(map(Status, status.tolist())):
         if code.is_refusal:
             raise ValueError(f"{labels[place]!r}: {code.message}" if labels else code.message)

@@ -80,6 +80,7 @@ class Results:
         )
 
     def tally(self) -> Tally:
+        """The moments so far. Under Sobol streams they come from the spread between streams."""
         moments, estimators = self.moments.swapaxes(0, 1).copy(), self.status.shape[1]
         if self.has_streams.any():
             counts, sums = self.counts.T[..., None, None, None], self.sums.swapaxes(0, 1)

@@ -54,7 +54,10 @@ class Entries:
 def score(
     metrics: Sequence[Metric], fits: Sequence[Fit], sample: Sample, rotated: Sample
 ) -> tuple[Array, tuple[Entries, ...]]:
-    """(rows, fits) the losses, which are NaN where a fit failed, and each metric's entries."""
+    """(rows, fits) the losses, which are NaN where a fit failed, and each metric's entries.
+
+    A built-in loss does not change when observations are rotated, so it takes the few in `rotated`.
+    """
     blocks, entries = [], []
     for metric in metrics:
         _require_inputs(metric, fits)

@@ -13,7 +13,7 @@ from jaxavg.dgps.sobol import STREAMS
 from jaxavg.montecarlo.replication import Outcome
 from jaxavg.montecarlo.tally import Tally
 
-HEAD = 8  # replications whose losses are always reported
+HEAD = 8  # the first replications' losses are kept, for a checkpoint to run again and compare
 
 
 class ByStream(NamedTuple):
@@ -40,6 +40,8 @@ class Span(NamedTuple):
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Wanted:
+    """What a span is to bring back: sums by stream in place of moments, and every loss."""
+
     streams: bool
     keep_draws: bool
 

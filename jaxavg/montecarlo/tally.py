@@ -9,7 +9,8 @@ from jax.typing import ArrayLike
 class Tally(NamedTuple):
     """Each field is (cells, rows, estimators, columns), for estimator a and column b.
 
-    The columns are the estimators, then any candidate models that they are compared with.
+    The columns are the estimators, then any candidate models that they are compared with. Pairs
+    are kept because a difference or a ratio of risks on common draws needs their covariance.
     """
 
     count: np.ndarray  # type: ignore[assignment]
@@ -47,6 +48,8 @@ class Tally(NamedTuple):
         total, used = count.sum(axis=0), np.count_nonzero(count, axis=0)
         mean_a, mean_b = (sums.sum(axis=0) / np.maximum(total, 1) for sums in (a, b))
         a, b = a - count * mean_a, b - count * mean_b
+        # The variance of the mean is used / (used - 1) * sum(a^2) / total^2, as for clusters.
+        # `difference` divides by total * (total - 1), which the first factor makes up for.
         scale = (1 - 1 / np.maximum(total, 1)) * used / np.where(used > 1, used - 1, np.nan)
         products = (scale * np.einsum("s...,s...", *pair) for pair in ((a, a), (b, b), (a, b)))
         return cls(*np.broadcast_arrays(total, mean_a, mean_b, *products))
@@ -71,7 +74,7 @@ class Tally(NamedTuple):
         return Tally(*(np.take_along_axis(field, index, -1)[..., 0] for field in self))
 
     def difference(self, factor: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean of a - factor * b, and its standard error."""
+        """The mean of a - factor * b, and its standard error. With factor 0, that is a's risk."""
         squares = np.maximum(self.aa - 2 * factor * self.ab + factor**2 * self.bb, 0)
         pairs = np.where(self.count > 1, self.count * (self.count - 1), np.nan)
         mean = np.where(self.count > 0, self.mean_a - factor * self.mean_b, np.nan)
