@@ -21,8 +21,8 @@ from jaxavg.montecarlo.replication import raise_refusal, trace_replication
 
 _SECOND_DERIVATIVE = (
     "The second derivative of this risk cannot be estimated: the first derivative of the loss "
-    "jumps. Only OLS and Smoothed have one, under a built-in squared-error metric on HansenDGP or "
-    "LinearDGP. Take finite differences of the gradient with one key instead."
+    "jumps. Only OLS, Smoothed, Bayes and WALS can have one, under a built-in squared-error metric "
+    "on HansenDGP or LinearDGP. Take finite differences of the gradient with one key instead."
 )
 
 

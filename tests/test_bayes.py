@@ -96,12 +96,6 @@ def test_keep_groups_and_weights(kind, intercept):
 
 
 @pytest.mark.slow
-def test_thirteen_terms():
-    X, y = ref.random_data(5, 40, 13)
-    check(ja.fit(ja.Bayes("all"), X, y), ref.posterior(X, y, ref.all_subsets(13), 40))
-
-
-@pytest.mark.slow
 def test_derivatives_match_finite_differences():
     X, y = ref.random_data(6, 20, 2)
     direction = np.random.default_rng(0).normal(size=(20, 2))

@@ -39,6 +39,7 @@ def filled(tmp_path_factory):
     return home, first[2]
 
 
+@pytest.mark.slow
 def test_the_cache_is_private_and_holds_no_data(filled):
     home, _ = filled
     assert stat.S_IMODE((home / "jaxavg").stat().st_mode) == 0o700

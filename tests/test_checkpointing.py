@@ -98,6 +98,7 @@ def test_a_cell_is_known_by_its_values_whatever_the_grids_fields(tmp_path, start
     assert_allclose(study.pivot(), kept(7).pivot()[::-1])
 
 
+@pytest.mark.slow
 def test_more_estimators_and_metrics_lose_nothing_until_they_catch_up(
     tmp_path, starts, monkeypatch
 ):

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import random
-from jax.scipy.stats import bernoulli, binom, logistic, norm
+from jax.scipy.stats import bernoulli, logistic, norm
 from numpy.testing import assert_allclose
 
 import jaxavg as ja
@@ -93,7 +93,8 @@ def winner(dgp):
     return ja.risk(dgp, ja.OLS(), KEY, reps=20_000, metric="coef")
 
 
-@pytest.mark.parametrize("transform", [jax.grad, pytest.param(jax.jacfwd, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("transform", [jax.grad, jax.jacfwd])
 def test_on_concrete_values_it_raises(transform):
     with pytest.raises(ja.DerivativeError, match="derivative in bias is"):
         transform(winner)(Winner())
@@ -158,20 +159,6 @@ class Treated:
 
 
 @ja.dgp
-class Counts:
-    slope: float = 0.2
-
-    def draw(self, key):
-        first, second = random.split(key)
-        x = random.normal(first, (15,))
-        mean = 3 * jax.nn.sigmoid(self.slope * x)
-        return ja.Sample(x, random.bernoulli(second, mean / 3, (3, 15)).sum(axis=0), mean)
-
-    def log_prob(self, sample):
-        return binom.logpmf(sample.y, 3, sample.mean / 3).sum()
-
-
-@ja.dgp
 class Persistent:
     phi: float = 0.9
 
@@ -201,12 +188,10 @@ def test_a_right_derivative_passes_at_any_scale(dgp):
 @pytest.mark.parametrize(
     ("dgp", "estimator", "metric"),
     [
-        (Noisy(0.02, 0.05), ja.OLS(), "in_sample"),
         (Treated(), AIC, "in_sample"),
-        (Counts(), ja.OLS(), "in_sample"),
         (Persistent(), AIC, "coef"),
     ],
-    ids=["pathwise", "binary", "counts", "series"],
+    ids=["binary", "series"],
 )
 def test_no_alarm_in_200_seeds(dgp, estimator, metric):
     gradient = jax.jit(

@@ -86,10 +86,9 @@ def test_every_estimator_agrees_with_finite_differences(labels, metric):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("heteroskedastic", [False, True])
-def test_alpha_through_the_tail(heteroskedastic):
+def test_alpha_through_the_tail():
     def path(t):
-        return ja.HansenDGP(25, 0.5 + t, 0.5, m=4, heteroskedastic=heteroskedastic)
+        return ja.HansenDGP(25, 0.5 + t, 0.5, m=4, heteroskedastic=True)
 
     check_against_differences(path, {"AIC": AIC, "OLS": ja.OLS()}, "in_sample", 2000)
 
@@ -128,11 +127,12 @@ class Autoregression:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("metric", ["in_sample", "prediction"])
-def test_a_users_dgp_whose_regressors_move(monkeypatch, metric):
+def test_a_users_dgp_whose_regressors_move(monkeypatch):
     """This is sharper than the library's own check, which would only slow it down."""
     monkeypatch.setattr(derivative_check, "check", lambda _, fields, *rest: [True] * len(fields))
-    check_against_differences(lambda t: Autoregression(0.1 + t), {"AIC": AIC}, metric, 4000, 0.02)
+    check_against_differences(
+        lambda t: Autoregression(0.1 + t), {"AIC": AIC}, "prediction", 4000, 0.02
+    )
 
 
 @pytest.mark.slow

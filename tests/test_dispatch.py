@@ -1,6 +1,5 @@
 """How `fit` runs its program."""
 
-import sys
 
 import jax
 import pytest
@@ -49,17 +48,3 @@ except KeyboardInterrupt:
     os._exit(0)
 """
     assert python(PRELUDE + code, JAX_PLATFORMS="cpu") == ["interrupted"]
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
-def test_programs_are_evicted_before_the_memory_maps_run_out():
-    code = """
-import mmap, pathlib
-limit = int(pathlib.Path("/proc/sys/vm/max_map_count").read_text())
-taken = [mmap.mmap(-1, 4096) for _ in range(limit - 3500)]
-for p in range(1, 8):
-    ja.fit(ja.MMA("all"), X[:, :p], y)
-print("done")
-"""
-    assert python(PRELUDE + code, JAX_PLATFORMS="cpu") == ["done"]

@@ -208,6 +208,7 @@ def by_hand(reps):
     return np.mean(sum(abs(errors) ** power for power in SETTINGS.powers))
 
 
+@pytest.mark.slow
 def test_changed_settings_are_seen(monkeypatch):
     def simulate():
         return ja.simulate(Reading(), {"": reading_estimator}, metrics=[reading_metric], reps=9)

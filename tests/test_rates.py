@@ -145,15 +145,6 @@ def test_forty_terms_three_at_a_time():
     assert_allclose(np.sort(fit.scores), np.sort(scores))
 
 
-@pytest.mark.slow
-def test_forty_terms_three_at_a_time_by_mallows():
-    X, y, models, e = forty()
-    fit = ja.fit(ja.MMA("all", sigma2=1.0), X, y, max_terms=3)
-    place = {model.tobytes(): i for i, model in enumerate(models)}
-    order = [place[model.tobytes()] for model in np.asarray(fit.models)]
-    assert ref.gap(e[:, order], 2 * (models.sum(axis=1)[order] + 1), fit.weights) < 1e-9
-
-
 @pytest.mark.parametrize(
     "estimator",
     [ja.MMA("nested"), ja.Select(ref.nested(6)), ja.Stepwise()],

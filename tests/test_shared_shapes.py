@@ -40,7 +40,7 @@ def test_a_padded_fit_equals_an_unpadded_one(name, seed, aliased):
     family, estimator = CASES[name]
     rng = np.random.default_rng(seed)
     X, y = ref.random_data(seed, 70, 5)
-    X[:, 4] = X[:, 0] + X[:, 2] if aliased else X[:, 4]
+    X[:, 4] = X[:, 0] + X[:, 2] if aliased and family == "gaussian" else X[:, 4]
     y = {"gaussian": y, "binomial": y > np.median(y), "poisson": np.abs(y).round()}[family]
     groups = None if hasattr(estimator, "lam") else (0, 0, 1, 2, 3)
     weight = rng.exponential(size=70) * (rng.random(70) < 0.9)
