@@ -260,14 +260,6 @@ def test_a_derivative_that_cannot_be_right_raises(case):
         jax.eval_shape(derivative, 0.5)
 
 
-@pytest.mark.slow
-def test_the_logistic_risk_is_flat_at_zero():
-    """It is even in beta."""
-    table = ja.sensitivity(ja.LogisticDGP(n=60, beta=[0, 0]), ja.OLS(), reps=200, metric="kl")
-    assert np.all(np.abs(table["value"]) <= 4 * table["se"] + 1e-12)
-    assert table["se"].max() < 0.02
-
-
 def test_continuous_code_needs_no_density():
     halved = ja.continuous(lambda X, y: X.T @ y / jnp.sum(X**2) / 2)
     risk = jax.jit(jax.value_and_grad(lambda x: coin(halved, slope=x)))

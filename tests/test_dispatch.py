@@ -1,6 +1,5 @@
 """How `fit` runs its program."""
 
-
 import jax
 import pytest
 import reference as ref

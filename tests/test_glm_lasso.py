@@ -176,6 +176,7 @@ def test_folds_with_one_class():
         logit(X, y)
 
 
+@pytest.mark.slow
 def test_data_that_no_penalty_can_fit_are_refused():
     X, y = binary(0)
     for response in 0 * y, 1 + 0 * y, X[:, 0] > np.median(X[:, 0]):

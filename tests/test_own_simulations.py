@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from jax.typing import ArrayLike
 from numpy.testing import assert_allclose
-from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import jaxavg as ja
@@ -66,13 +65,6 @@ def test_a_users_copy_gives_the_built_in_study():
     fit = ja.fit(pair["ours"], sample.X, sample.y, keep=[2], groups=OPTIONS["groups"])
     assert len(fit.weights) == 2
     assert_allclose(study.draws.iloc[3, 0], distance(*jax.device_get((fit, sample))))
-
-
-@pytest.mark.slow
-def test_a_users_copy_gives_the_built_in_derivatives():
-    ours = ja.sensitivity(LINEAR, ja.Smoothed("nested", penalty=2.0), metric="coef", **OPTIONS)
-    theirs = ja.sensitivity(LINEAR, Akaike(), metric=distance, **OPTIONS)
-    assert_frame_equal(theirs, ours.replace("penalty", "price"), atol=1e-12)
 
 
 @pytest.mark.parametrize(

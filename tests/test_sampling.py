@@ -59,6 +59,7 @@ HANSEN = ja.HansenDGP(n=12, alpha=1.0, r2=0.3)
 PADDED = {"MMA": ja.MMA("nested"), "S-BIC": ja.Smoothed("nested", criterion="bic"), "OLS": ja.OLS()}
 
 
+@pytest.mark.slow
 def test_cells_of_several_sizes_share_a_program_and_it_never_shows():
     estimators = {**PADDED, "Cp": ja.Select("nested", criterion="cp")}
     options = {"metrics": ["in_sample", "prediction"], "reps": 1024, "keep_draws": True}

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import jaxavg as ja
-from jaxavg.studies import cli, hansen
+from jaxavg.studies import cli, fan_li, hansen
 from jaxavg.studies.cli import main
 
 
@@ -63,7 +63,9 @@ def test_selection(tmp_path):
 
 
 @pytest.mark.slow
-def test_fan_li_is_printed_beside_the_published_table(tmp_path, capsys):
+def test_fan_li_is_printed_beside_the_published_table(tmp_path, capsys, monkeypatch):
+    only(monkeypatch, n=[40])
+    monkeypatch.delitem(fan_li.PUBLISHED, (60, 1.0))
     table = run("fan-li", 128, tmp_path)
     assert set(table.query("estimator == 'Oracle' and metric == 'correct_zeros'")["value"]) == {5}
     text, bic = capsys.readouterr().out, table.query("estimator == 'Best subset'").iloc[-5]

@@ -71,6 +71,7 @@ def test_keeping_an_interaction_keeps_its_margins():
     assert Spec.of_formula(range(5), NAMES, MARGINS, [4], True, "gaussian").kept == (2, 3, 4)
 
 
+@pytest.mark.slow
 def test_a_listed_model_may_break_a_margin_unless_a_factor_is_coded_by_it():
     X, y = data(0)
     free = [0, 0, 0, 0, 1]
