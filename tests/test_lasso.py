@@ -156,7 +156,7 @@ def test_a_ridge_does_not_depend_on_the_units_of_y_and_reaches_least_squares():
     assert_allclose(coef, ref.lm(X, y)[0][1:], atol=1.0)
 
 
-@SLOW
+@pytest.mark.slow
 def test_one_huge_effect_does_not_keep_the_small_ones_out():
     X, y = ref.random_data(4)
     y += 1e6 * X[:, 5] + 2 * X[:, 2]
