@@ -34,7 +34,7 @@ def command(study, *options, home=None):
     with tempfile.TemporaryDirectory() as out:
         arguments = [sys.executable, "-m", "jaxavg", study, "--out", out, *options]
         env = os.environ | {"XDG_CACHE_HOME": home.name if home else out}
-        subprocess.run(arguments, env=env, capture_output=True, check=True)
+        subprocess.run(arguments, cwd=out, env=env, capture_output=True, check=True)
         return np.genfromtxt(f"{out}/{study}.csv", delimiter=",", names=True, dtype=None)
 
 
