@@ -81,6 +81,14 @@ def test_rows_that_nothing_reads_are_not_in_the_program(function, estimator, met
     assert size(10**6, lambda fit, sample: fit.residuals.max()) > 10**6
 
 
+def test_the_shared_scrambles_do_not_shrink_a_chunk():
+    def size(sampling):
+        experiment = Experiment.of(LINEAR, [ja.OLS()], [as_metric("coef")], (), None, sampling)
+        return footprint(trace_replication(outcome, experiment, KEY))
+
+    assert size("auto") == size("random")
+
+
 @pytest.mark.slow
 def test_a_gradient_on_more_rows_than_memory_holds():
     dgp = dataclasses.replace(LINEAR, n=2 * 10**9, beta=[0, 0, 0])

@@ -23,9 +23,12 @@ def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
 
 
 def largest_array(jaxpr: core.Jaxpr) -> int:
-    """The bytes in the largest array that a traced program makes."""
+    """The bytes in the largest array that a traced program makes, apart from raw random bits.
+
+    Those either become numbers of the same shape, or are the scrambles that all replications share.
+    """
     arrays: list = [var.aval for equation in equations(jaxpr) for var in equation.outvars]
-    return max((array.size * array.dtype.itemsize for array in arrays), default=1)
+    return max((a.size * a.dtype.itemsize for a in arrays if a.dtype != np.uint32), default=1)
 
 
 def has_axis_of_length(jaxpr: core.Jaxpr, length: int) -> bool:
