@@ -67,9 +67,7 @@ def line(name: str, ours: Measured, released: Measured | None) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "pattern", nargs="?", default="^(?!GPU)", help="rows (default: all but GPU)"
-    )
+    parser.add_argument("pattern", nargs="?", default="", help="rows; GPU's only if it says GPU")
     parser.add_argument("--alone", action="store_true", help="leave out the release and the peers")
     options, root = parser.parse_args(), Path(__file__).resolve().parent.parent
     print("| Work | First call | Warm | Peak GB | Release 0.1 | Peer |\n|---|---|---|---|---|---|")
@@ -80,7 +78,8 @@ def main() -> None:
                 ["git", "archive", "-o", archive, RELEASE, "jaxavg"], cwd=root, check=True
             )
             shutil.unpack_archive(archive, folder)
-        for name in filter(re.compile(options.pattern).search, ROWS):
+        names = [name for name in ROWS if name.startswith("GPU") == ("GPU" in options.pattern)]
+        for name in filter(re.compile(options.pattern).search, names):
             ours = in_fresh_process(name, root, peers=not options.alone)
             compared = not options.alone and name not in NEW
             released = in_fresh_process(name, Path(folder), peers=False) if compared else None
