@@ -17,8 +17,7 @@ def setting(route):
     return jax, ja, dgp, {"MMA": ja.MMA("nested"), "AIC": ja.Select("nested")}[route]
 
 
-@row("Risk and gradient, AIC, 20 betas, 10,000,000 replications", route="AIC", reps=10**7)
-@row("Risk and gradient, MMA, 20 betas, 10,000,000 replications", route="MMA", reps=10**7)
+@row("Risk and gradient, AIC, 20 betas, 2,000,000 replications", route="AIC", reps=2 * 10**6)
 @row("Risk and gradient, AIC, 20 betas, 100,000 replications", route="AIC", reps=10**5)
 @row("Risk and gradient, MMA, 20 betas, 100,000 replications", route="MMA", reps=10**5)
 def gradient(route, reps):
@@ -29,7 +28,7 @@ def gradient(route, reps):
     def ours():
         return float(jax.block_until_ready(both(dgp))[0])
 
-    if reps > 10**6:  # these rows are for their memory
+    if reps > 10**6:  # this row is for its memory
         return Race(ours, warm=False)
     alone(dgp)  # compiled before it is timed
     return Race(ours, {"risk alone": lambda: float(alone(dgp))}, np.testing.assert_allclose)
