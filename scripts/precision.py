@@ -27,7 +27,7 @@ def table(reps: int, x64: str) -> pd.DataFrame:
 
 
 def main() -> None:
-    reps = int(sys.argv[1]) if sys.argv[1:] else 10**7
+    reps = int(sys.argv[1]) if sys.argv[1:] else 10**6
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as fresh:
         single, double = fresh.map(table, [reps] * 2, "01")
