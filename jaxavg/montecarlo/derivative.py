@@ -115,7 +115,8 @@ def terms(experiment: Experiment, key: Array, index: Array) -> list[Terms]:
         return _plain_terms(experiment, sample, key)
 
     has_control = has_density and is_pathwise(OLS()) and _suits_control(experiment, sample, key)
-    controls = list(dict.fromkeys(map(_control_for, by_score))) if has_control else []
+    control_for = partial(_control_for, experiment)
+    controls = list(dict.fromkeys(map(control_for, by_score))) if has_control else []
     fixed = fixed_sample(dgp, sample, key) if has_density else lax.stop_gradient(sample)
     density = _log_prob(dgp, fixed) if has_density else refused(sample, _NO_DENSITY)
     on_moving = _plain_terms(replace(experiment, estimators=pathwise + controls), sample, key)
@@ -124,7 +125,7 @@ def terms(experiment: Experiment, key: Array, index: Array) -> list[Terms]:
     def with_score(estimator: Estimator, plain: Terms) -> Terms:
         if not has_control:
             return _with_score(plain, density, *jnp.zeros(2))
-        from_end = controls.index(_control_for(estimator)) - len(controls)
+        from_end = controls.index(control_for(estimator)) - len(controls)
         return _with_score(plain, density, on_fixed[from_end].loss, on_moving[from_end].loss)
 
     plain, scored = iter(on_moving), map(with_score, by_score, on_fixed)
@@ -189,10 +190,13 @@ def _draws_jump(dgp: DGP, key: Array) -> bool:
     return any(source >= 0 for source in flow(lambda dgp: draw_compactly(dgp, key), dgp).jumps)
 
 
-def _control_for(estimator: Any) -> Estimator:
-    """Among nested models, smoothed weights follow a choice better, and halve the variance."""
+def _control_for(experiment: Experiment, estimator: Any) -> Estimator:
+    """Among nested models, smoothed weights follow a choice better, and halve the variance.
+
+    Independent draws keep to OLS, since `sampling="random"` promises the same numbers for a seed.
+    """
     models, criterion = (getattr(estimator, name, None) for name in ("models", "criterion"))
-    if not (isinstance(models, str) and models == "nested"):
+    if not (experiment.has_streams and isinstance(models, str) and models == "nested"):
         return OLS()
     return Smoothed(models, criterion="bic" if str(criterion) == "bic" else "aic")
 
