@@ -175,3 +175,15 @@ def test_random_sampling_gives_the_numbers_of_release_0_1(slope):
         [0.0049027141488, 0.12663629625, 0.0042287407885, 0.025600077842],
     ]
     assert_allclose(found, np.array(released)[:, : 3 + slope], rtol=1e-9)
+
+
+@pytest.mark.slow
+def test_each_estimator_has_its_own_control_variate():
+    dgp, key = ja.LinearDGP(n=50, beta=1 / np.arange(1, 9)), jax.random.key(0)
+    nested, listed = ja.Select("nested"), ja.Select(np.tri(9, 8, -1))
+    smoothed, ols = (ja.sensitivity(dgp, each, reps=8192)[:8] for each in (nested, listed))
+    assert np.all(abs(smoothed["value"] - ols["value"]) < 4 * np.hypot(smoothed["se"], ols["se"]))
+    assert smoothed["se"].mean() < ols["se"].mean()
+    together = jax.jacrev(ja.risk)(dgp, {"nested": nested, "listed": listed}, key, reps=8192)
+    assert_allclose(together["nested"].beta, smoothed["value"], rtol=1e-8)
+    assert_allclose(together["listed"].beta, ols["value"], rtol=1e-8)

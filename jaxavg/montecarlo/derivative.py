@@ -128,7 +128,7 @@ def terms(experiment: Experiment, key: Array, index: Array) -> list[Terms]:
         from_end = controls.index(control_for(estimator)) - len(controls)
         return _with_score(plain, density, on_fixed[from_end].loss, on_moving[from_end].loss)
 
-    plain, scored = iter(on_moving), map(with_score, by_score, on_fixed)
+    plain, scored = iter(on_moving), map(with_score, by_score, on_fixed, strict=False)
     return [next(plain if is_pathwise(each) else scored) for each in experiment.estimators]
 
 
