@@ -21,6 +21,7 @@ from worker import run_mixed, run_own
 
 import jaxavg as ja
 from jaxavg.backend import devices
+from jaxavg.backend.threads import one_blas_thread
 from jaxavg.montecarlo import archives, progress
 from jaxavg.montecarlo.results import Results
 
@@ -121,6 +122,19 @@ def test_blas_gets_its_threads_back_after_overlapping_and_interrupted_studies(mo
         with pytest.raises(KeyboardInterrupt):
             run_own(10**9)
         assert threadpool_info() == before
+
+
+def test_blas_gets_its_threads_back_from_another_thread_than_took_them():
+    with one_blas_thread():  # loads the library
+        pass
+    before, first, last = threadpool_info(), one_blas_thread(), one_blas_thread()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(first.__enter__).result()
+        with last:
+            other.submit(first.__exit__, None, None, None).result()
+            pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+            assert {pool["num_threads"] for pool in pools} == {1}
+    assert threadpool_info() == before
 
 
 def test_off_a_terminal_progress_is_a_line_now_and_then(capsys, monkeypatch):

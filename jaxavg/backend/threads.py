@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 lazy from scipy.linalg import lapack
 
 from jaxavg.backend.options import DrawSettings
@@ -27,11 +27,13 @@ def one_blas_thread() -> Iterator[None]:
     """BLAS and XLA each start a thread per core, and BLAS's spin while XLA's have work to do.
 
     The limit is the whole process's, so the first caller sets it and the last to leave lifts it.
+    threadpoolctl ignores every other thread until the one that last changed it gives up control.
     """
     global _callers
     with _lock:
         if _callers == 0:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            _limit.callback(_controller().limit(limits=1, user_api="blas").restore_original_limits)
+            OpenBLASController.clear_controlling_thread()
         _callers += 1
     try:
         yield
@@ -40,6 +42,7 @@ def one_blas_thread() -> Iterator[None]:
             _callers -= 1
             if _callers == 0:
                 _limit.close()
+                OpenBLASController.clear_controlling_thread()
 
 
 @contextmanager
